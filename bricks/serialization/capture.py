@@ -1,0 +1,276 @@
+"""Turns the state of live objects into a tree of JSON values, with arrays and shared variables set apart.
+
+A node is None, a boolean, a string, a finite number, a list, or a dictionary whose ``type`` says what it stands for.
+"""
+
+from __future__ import annotations
+
+import base64
+import collections
+import datetime
+import enum
+import math
+from collections.abc import Callable, Iterable, Iterator
+from decimal import Decimal
+from fractions import Fraction
+from pathlib import Path, PurePath
+from typing import Any
+
+import numpy as np
+
+from bricks.serialization import kinds
+
+#: Stands for something that the script builds again.
+KEEP = {"type": "keep"}
+#: Values that are saved as text: the class, how to write one and how to read it.
+AS_TEXT: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
+    "float": (float, float.__repr__, float),
+    "complex": (complex, repr, complex),
+    "bytes": (bytes, bytes.hex, bytes.fromhex),
+    "bytearray": (bytearray, bytearray.hex, bytearray.fromhex),
+    "path": (PurePath, str, Path),
+    "datetime": (datetime.datetime, datetime.datetime.isoformat, datetime.datetime.fromisoformat),
+    "date": (datetime.date, datetime.date.isoformat, datetime.date.fromisoformat),
+    "decimal": (Decimal, str, Decimal),
+    "fraction": (Fraction, str, Fraction),
+}
+#: Values that are saved as the arguments that build them.
+AS_FIELDS: dict[str, tuple[type, tuple[str, ...]]] = {
+    "range": (range, ("start", "stop", "step")),
+    "slice": (slice, ("start", "stop", "step")),
+    "timedelta": (datetime.timedelta, ("days", "seconds", "microseconds")),
+}
+DICTS: dict[str, type] = {
+    "Counter": collections.Counter,
+    "OrderedDict": collections.OrderedDict,
+    "defaultdict": collections.defaultdict,
+    "dict": dict,
+}
+FACTORIES: dict[str, type] = {cls.__name__: cls for cls in (list, dict, set, int, float)}
+_PLAIN = frozenset([type(None), bool, int, str])
+_SETTINGS = (bool, int, float, str, PurePath, np.number, np.bool_)
+
+
+def item_path(path: str, key: Any, position: int) -> str:
+    return f"{path}[{key!r}]" if type(key) in (str, int) else f"{path}[#{position}]"
+
+
+class Capture:
+    """Collects the state of objects. Each call of ``tree`` adds one; an object met twice is saved once.
+
+    ``arrays`` and ``variables`` map paths to the arrays and shared variables met, and ``problems`` to what could not
+    be saved. ``settings`` has the attributes that are numbers or text, and ``fingerprinted`` the datasets and schemes.
+    The objects in ``ignored`` are left out wherever they are met. With ``inline``, arrays go in the tree itself.
+    """
+
+    def __init__(self, ignored: Iterable[Any] = (), *, copy: bool = False, inline: bool = False) -> None:
+        self.arrays: dict[str, np.ndarray] = {}
+        self.variables: dict[str, Any] = {}
+        self.problems: dict[str, str] = {}
+        self.settings: dict[str, Any] = {}
+        self.fingerprinted: dict[str, Any] = {}
+        self._copy, self._inline = copy, inline
+        self._ignored = {id(value): value for value in ignored}
+        self._seen: dict[int, tuple[str, Any]] = {}  # Holding each object keeps its id from being used again.
+        self._variable_names: dict[int, str] = {}
+        self._graphs: list[Any] = []
+        self._live_count = 0
+
+    def add_variable(self, name: str, variable: Any) -> str:
+        """Record a shared variable, unless it is known already. Returns the name that it has."""
+        if id(variable) not in self._variable_names:
+            unique, count = name, 1
+            while unique in self.variables:
+                count += 1
+                unique = f"{name}#{count}"
+            self.variables[unique], self._variable_names[id(variable)] = variable, unique
+        return self._variable_names[id(variable)]
+
+    def tree(self, value: Any, path: str, *, graphs: bool = True) -> Any:
+        """The state of ``value``. With ``graphs``, the shared variables under its symbolic variables count too."""
+        ignored = self._ignored.pop(id(value), None)
+        node = self._node(value, path)
+        if ignored is not None:
+            self._ignored[id(value)] = ignored
+        if self._graphs and graphs:
+            from bricks.graph import ComputationGraph
+
+            for variable in ComputationGraph(self._graphs).shared_variables:
+                self.add_variable(f"{path}/{variable.name or 'shared'}", variable)
+        self._graphs = []
+        return node
+
+    def _node(self, value: Any, path: str) -> Any:
+        if type(value) in _PLAIN or (type(value) is float and math.isfinite(value)):
+            return value
+        try:
+            return self._describe(value, path)
+        except Exception as error:  # Whatever one attribute does, the rest must be saved.
+            return self._problem(path, f"reading it raised {type(error).__name__}: {error}")
+
+    def _problem(self, path: str, reason: str) -> Any:
+        self.problems[path] = reason
+        return self._live(KEEP)
+
+    def _live(self, node: Any) -> Any:
+        """Marks a node that can only be restored into an object that the script has built."""
+        self._live_count += 1
+        return node
+
+    def _describe(self, value: Any, path: str) -> Any:
+        cls: Any = type(value)
+        if isinstance(value, np.generic):
+            if value.dtype.kind in "biuf" and value.itemsize <= 8:
+                return {"type": "scalar", "dtype": value.dtype.name, "value": self._node(value.item(), path)}
+            return {"type": "scalar", "value": self._array(np.asarray(value), path)}
+        if isinstance(value, enum.Enum):
+            return {"type": "enum", **_class_name(cls), "value": self._node(value.value, path)}
+        if id(value) in self._ignored:
+            return self._live(KEEP)
+        if id(value) in self._seen:
+            return self._live({"type": "same", "path": self._seen[id(value)][0]})
+        if cls not in (dict, list, np.ndarray) and (node := self._immutable(value, path)) is not None:
+            return node
+        if kinds.is_structure(cls):
+            return self._live(self._structure(value, path))
+        if isinstance(value, kinds.CODE) or kinds.is_generator(
+            getattr(value, "__self__", None) if _builtin(cls) else 0
+        ):
+            return self._live(self._generators(value, path))
+        if kinds.is_resource(cls) and not kinds.has_state_dict(value):
+            return self._live(KEEP)
+        self._seen[id(value)] = path, value
+        return self._mutable(value, path)
+
+    def _immutable(self, value: Any, path: str) -> Any:
+        if isinstance(value, tuple):
+            named = _class_name(type(value)) if hasattr(value, "_fields") else {}
+            return {"type": "tuple", **named, "items": self._items(value, path)}
+        for name, (cls, write, _) in AS_TEXT.items():
+            if isinstance(value, cls):
+                return {"type": name, "value": write(value)}
+        for name, (cls, fields) in AS_FIELDS.items():
+            if isinstance(value, cls):
+                return {"type": name, "items": self._items([getattr(value, field) for field in fields], path)}
+        if isinstance(value, str | int):
+            return str.__str__(value) if isinstance(value, str) else int(value)
+        return None
+
+    def _mutable(self, value: Any, path: str) -> Any:
+        if kinds.has_state_dict(value):
+            before = self._live_count
+            state = self._node(value.state_dict(), f"{path}.state_dict()")
+            return self._live({"type": "state_dict", "state": state, "live": self._live_count > before})
+        if isinstance(value, np.ndarray):
+            return self._array(value, path)
+        if isinstance(value, list):
+            return self._items(value, path)
+        if isinstance(value, dict):
+            return self._dict(value, path)
+        if isinstance(value, collections.deque):
+            return {"type": "deque", "items": self._items(value, path), "maxlen": value.maxlen}
+        if isinstance(value, set | frozenset):
+            return {"type": "set" if isinstance(value, set) else "frozenset", "items": self._items(value, path)}
+        if kinds.is_generator(value):
+            kind, state = kinds.generator_state(value)
+            return {"type": "generator", "kind": kind, "state": self._node(state, f"{path}.state")}
+        return self._object(value, path)
+
+    def _items(self, items: Iterable[Any], path: str) -> list[Any]:
+        return [item if type(item) in _PLAIN else self._node(item, f"{path}[{i}]") for i, item in enumerate(items)]
+
+    def _dict(self, value: dict[Any, Any], path: str) -> Any:
+        node: dict[str, Any] = {"type": next(name for name, cls in DICTS.items() if isinstance(value, cls))}
+        if getattr(value, "default_factory", None) in FACTORIES.values():
+            node["factory"] = value.default_factory.__name__  # type: ignore[attr-defined]
+        node["items"] = [
+            [self._node(key, f"{path}.keys[{i}]"), self._node(item, item_path(path, key, i))]
+            for i, (key, item) in enumerate(value.items())
+        ]
+        return node
+
+    def _array(self, array: np.ndarray, path: str) -> Any:
+        if isinstance(array, np.ma.MaskedArray):
+            return self._problem(path, "it is a masked array")
+        if array.dtype.hasobject:
+            return {"type": "objects", "shape": list(array.shape), "items": self._items(array.flat, path)}
+        if self._inline:
+            data = base64.b64encode(array.tobytes()).decode()
+            return {"type": "array", "dtype": dtype_name(array.dtype), "shape": list(array.shape), "data": data}
+        self.arrays[path] = np.array(array) if self._copy else np.asarray(array)
+        return {"type": "array", "name": path}
+
+    def _object(self, value: Any, path: str) -> Any:
+        cls = type(value)
+        in_python = hasattr(value, "__dict__") or hasattr(cls, "__slots__")
+        users = kinds.is_users(cls.__module__)
+        # A library's iterator or array keeps its contents out of sight, whatever attributes it shows.
+        if not in_python or (not users and (isinstance(value, Iterator) or hasattr(cls, "__array__"))):
+            del self._seen[id(value)]
+            return self._problem(path, f"it is a {cls.__name__}")
+        if callable(getattr(cls, "fingerprint", None)) and (holds_data(cls) or hasattr(cls, "get_request_iterator")):
+            self.fingerprinted[path] = value
+        before, saved = self._live_count, {}
+        for name, item in kinds.attributes(value).items():
+            where = f"{path}.{name}"
+            if isinstance(item, _SETTINGS):
+                saved[name] = self.settings[where] = self._node(item, where)
+            elif not holds_data(cls) or holds_data(type(item)) or kinds.is_generator(item):
+                saved[name] = self._node(item, where)
+            elif (node := self._generators(item, where)) is not KEEP:
+                saved[name] = node
+        node = {"type": "object", "attributes": saved}
+        if users and self._live_count == before and not holds_data(cls):
+            node |= _class_name(cls)
+        if users and (named := self._generators(kinds.methods(cls), f"{path}.methods")) is not KEEP:
+            node["methods"] = named
+        return node if "class" in node else self._live(node)
+
+    def _generators(self, value: Any, path: str) -> Any:
+        found = {name: self._node(item, path + name) for name, item in kinds.generators_within(value).items()}
+        return {"type": "generators", "items": found} if found else KEEP
+
+    def _structure(self, value: Any, path: str) -> Any:
+        from bricks.graph import SharedVariable, Variable
+
+        if isinstance(value, SharedVariable):
+            return {"type": "variable", "name": self.add_variable(path, value)}
+        owners = [value]
+        for owner in owners:
+            held = [owner] if isinstance(owner, Variable) else _held_variables(owner)
+            self._graphs.extend(item for item in held if isinstance(item, Variable))
+            owners.extend(getattr(owner, "children", None) or ())
+        return KEEP
+
+
+def _held_variables(owner: Any) -> list[Any]:
+    """The variables of a graph or a compiled function, or the parameters that a brick has allocated."""
+    if hasattr(owner, "children"):
+        return list(owner.parameters) if getattr(owner, "allocated", False) else []
+    return list(getattr(owner, "shared_variables", ()))
+
+
+def _builtin(cls: type) -> bool:
+    return cls.__name__ == "builtin_function_or_method"
+
+
+def holds_data(cls: type) -> bool:
+    return getattr(cls, "holds_data", False) is True
+
+
+def _class_name(cls: type) -> dict[str, str]:
+    return {"class": f"{cls.__module__}:{cls.__qualname__}"} if kinds.is_users(cls.__module__) else {}
+
+
+def dtype_name(dtype: np.dtype[Any]) -> Any:
+    """A JSON description of a dtype, which ``parse_dtype`` reads."""
+    if dtype.names is None and np.dtype(dtype.str) != dtype:
+        return dtype.name  # A type that a package registers, such as bfloat16.
+    return np.lib.format.dtype_to_descr(dtype)
+
+
+def parse_dtype(name: Any) -> np.dtype[Any]:
+    dtype = np.lib.format.descr_to_dtype(name)
+    if dtype.hasobject:
+        raise ValueError("an array claims to hold Python objects")
+    return dtype

@@ -1,0 +1,138 @@
+"""Writing files so that a crash, a full disk or a second run never costs the copy that is there."""
+
+from __future__ import annotations
+
+import errno
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
+from pathlib import Path
+from typing import BinaryIO
+
+_locked: set[Path] = set()  # POSIX locks keep other processes out, but not other threads.
+_locked_guard = threading.Lock()
+
+
+class CheckpointError(RuntimeError):
+    """A checkpoint cannot be read, written or resumed."""
+
+
+def notify(message: str) -> None:
+    """Tell the user something that is not an error. Unlike a warning, this cannot be made to raise during a save."""
+    sys.stdout.flush()
+    print(message, file=sys.stderr, flush=True)
+
+
+def previous_path(path: Path) -> Path:
+    """Where the save before the latest is kept."""
+    return path.with_name(path.name + ".previous")
+
+
+def temporary_path(path: Path) -> Path:
+    return path.with_name(f".{path.name}.partial")
+
+
+@contextmanager
+def replacing(path: Path, *, keep_previous: bool = False) -> Iterator[BinaryIO]:
+    """A file that takes the place of ``path`` once it is complete and on disk. The caller holds the path's lock."""
+    temporary = temporary_path(path)
+    try:
+        temporary.unlink(missing_ok=True)
+        with open(temporary, "xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        if keep_previous and path.exists():
+            previous_path(path).unlink(missing_ok=True)
+            try:
+                os.link(path, previous_path(path))
+            except OSError:  # No hard links here. Readers that find the temporary file but no path use the fallback.
+                os.replace(path, previous_path(path))
+        os.replace(temporary, path)
+        _sync_folder(path.parent)
+    except OSError as error:
+        raise _unwritable(path, error) from error
+    finally:
+        with suppress(OSError):
+            temporary.unlink()
+
+
+def _unwritable(path: Path, error: OSError) -> OSError:
+    return OSError(error.errno, f"Cannot save: {error.strerror or error}. Any earlier save is intact", str(path))
+
+
+def _sync_folder(folder: Path) -> None:
+    with suppress(OSError):  # Some file systems cannot sync a folder.
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Holds the right to write ``path``, and makes its folder. The lock dies with the process."""
+    if path.is_dir():
+        raise CheckpointError(f"{path} is a folder. Give the name of a file, such as {path / 'run.bricks'}.")
+    lock = path.resolve().with_name(f".{path.name}.lock")
+    busy = CheckpointError(f"Another live run is saving to {path}. Stop it first, or give this run another path.")
+    with _locked_guard:
+        if lock in _locked:
+            raise busy
+        _locked.add(lock)
+    try:
+        try:
+            lock.parent.mkdir(parents=True, exist_ok=True)
+            descriptor = _acquire(lock)
+        except OSError as error:
+            raise _unwritable(path, error) from error
+        if descriptor is None:
+            raise busy
+        owner = os.getpid()
+        try:
+            yield
+        finally:
+            if os.getpid() == owner:
+                with suppress(OSError):
+                    lock.unlink()
+            os.close(descriptor)
+    finally:
+        _locked.discard(lock)
+
+
+def _acquire(lock: Path) -> int | None:
+    import fcntl
+
+    while True:
+        descriptor = os.open(lock, os.O_RDWR | os.O_CREAT, 0o666)
+        try:
+            # Unlike flock, this lock does not live on in forked workers.
+            fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            if error.errno in (errno.EACCES, errno.EAGAIN):
+                os.close(descriptor)
+                return None
+            notify(f"{lock.parent} does not support locks, so nothing stops a second run from saving there too.")
+            return descriptor
+        with suppress(FileNotFoundError):  # The last holder may have removed the file that was opened.
+            if os.path.samestat(os.fstat(descriptor), os.stat(lock)):
+                return descriptor
+        os.close(descriptor)
+
+
+def aside_paths(path: Path) -> Iterator[Path]:
+    """The names that files moved out of the way of ``path`` get: run.1.bricks, run.2.bricks and so on."""
+    return (path.with_name(f"{path.stem}.{number}{path.suffix}") for number in count(1))
+
+
+def move_aside(path: Path) -> Path:
+    """Rename a file and its fallback to a name that is free, and return that."""
+    free = next(p for p in aside_paths(path) if not os.path.lexists(p) and not previous_path(p).exists())
+    for old, new in ((previous_path(path), previous_path(free)), (path, free)):
+        with suppress(FileNotFoundError):
+            os.replace(old, new)
+    return free
