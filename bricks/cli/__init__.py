@@ -1,0 +1,5 @@
+"""The ``bricks`` command."""
+
+from bricks.cli.command import main
+
+__all__ = ["main"]

@@ -1,0 +1,136 @@
+"""A progress bar for terminals, and an occasional line for everything else."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from datetime import timedelta
+from operator import length_hint
+from time import monotonic
+from typing import Any, TextIO
+
+from bricks.extensions.base import TrainingExtension
+
+_ERASE = "\r\x1b[K"
+_BAR_SECONDS, _LINE_SECONDS = 0.1, 30.0
+
+
+class _Watched:
+    """A terminal stream that calls ``before_write`` with each text, so that the bar can get out of the way."""
+
+    def __init__(self, stream: TextIO, before_write: Callable[[str], None]) -> None:
+        self._stream, self._before_write = stream, before_write
+
+    def write(self, text: str) -> int:
+        self._before_write(text)
+        return self._stream.write(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+class _Display:
+    """The last line of standard error. In a terminal it is redrawn in place, below whatever else is printed."""
+
+    def __init__(self) -> None:
+        from rich.console import Console
+
+        self.stream = sys.stderr
+        self.console = Console(file=self.stream, force_jupyter=False)
+        self.live = self.stream.isatty() and not self.console.is_dumb_terminal
+        self.shown, self.mid_line = False, False
+        self.watched: dict[str, _Watched] = {}
+        for name in ("stdout", "stderr"):
+            if self.live and getattr(sys, name).isatty():
+                self.watched[name] = _Watched(getattr(sys, name), self._make_way)
+                setattr(sys, name, self.watched[name])
+
+    def _make_way(self, text: str) -> None:
+        if self.shown:
+            self._write(_ERASE)
+        self.shown, self.mid_line = False, not text.endswith("\n") if text else self.mid_line
+
+    def _write(self, text: str) -> None:
+        self.stream.write(text)
+        self.stream.flush()
+
+    def show(self, label: str, fraction: float | None, details: str) -> None:
+        if not self.live:
+            self._write(f"{label}: {details}\n")
+        elif not self.mid_line:
+            self._write(_ERASE + self._render(label, fraction, details))
+            self.shown = True
+
+    def _render(self, label: str, fraction: float | None, details: str) -> str:
+        from rich.progress_bar import ProgressBar as Bar
+        from rich.table import Table
+        from rich.text import Text
+
+        room = self.console.width - 1
+        bar_width = min(40, room - len(label) - len(details) - 2)
+        line = Table.grid(padding=(0, 1))
+        bar = [Bar(None if fraction is None else 1.0, fraction or 0.0, bar_width)] if bar_width >= 5 else []
+        line.add_row(Text(label, "bold", no_wrap=True), *bar, Text(details, no_wrap=True))
+        with self.console.capture() as captured:
+            self.console.print(line, width=room)
+        return captured.get().partition("\n")[0]
+
+    def close(self) -> None:
+        self._make_way("")
+        for name, watched in self.watched.items():
+            if getattr(sys, name) is watched:
+                setattr(sys, name, watched._stream)
+
+
+class ProgressBar(TrainingExtension):
+    """Shows the batch, the speed and the time left, on standard error.
+
+    A terminal gets a bar, which covers the whole run if ``FinishAfter`` sets its length and otherwise the epoch.
+    A redirected log gets a plain line every 30 seconds.
+    """
+
+    unsaved_attributes = ("_display", "_due", "_since")
+
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__(name)
+        self._display: _Display | None = None
+        self._due, self._since = 0.0, (0.0, 0)
+
+    def after_batch(self, batch: dict[str, Any]) -> None:
+        now = monotonic()
+        if now < self._due:
+            return
+        loop = self.main_loop
+        if self._display is None:
+            self._display, self._since = _Display(), (monotonic(), loop.status["iterations_done"])
+            loop.resources.callback(self._close)
+        self._display.show(*self._progress(now))
+        self._due = now + (_BAR_SECONDS if self._display.live else _LINE_SECONDS)
+
+    def _close(self) -> None:
+        if self._display is not None:
+            self._display.close()
+        self._display, self._due = None, 0.0
+
+    def _progress(self, now: float) -> tuple[str, float | None, str]:
+        loop = self.main_loop
+        done, ends, epochs = (loop.status[name] for name in ("iterations_done", "_epoch_ends", "epochs_done"))
+        start, earlier = [0, 0, *ends[-2:]][:-3:-1]
+        batch, left = done - start, length_hint(loop.epoch_iterator)
+        # A stream that cannot tell its length probably repeats that of its last epoch.
+        length = batch + left if left else start - earlier if batch <= start - earlier else None
+        label, details = f"Epoch {epochs + 1}", f"batch {batch}" + (f" of {length}" if length else "")
+        totals = []
+        for limits in (getattr(extension, "limits", None) for extension in loop.extensions):
+            if isinstance(limits, dict) and limits.get("iterations_done", 0) >= done:
+                totals.append(limits["iterations_done"])
+            if isinstance(limits, dict) and limits.get("epochs_done", 0) > epochs:
+                label = f"Epoch {epochs + 1} of {limits['epochs_done']}"
+                totals += [start + (limits["epochs_done"] - epochs) * length] if length else []
+        position, total = (done, min(totals)) if totals else (batch, length)
+        seconds, batches = now - self._since[0], done - self._since[1]
+        if batches and seconds > 0:
+            rate = batches / seconds
+            details += f", {rate:.0f} batches/s" if rate >= 10 else f", {1 / rate:.2f} s/batch"
+            details += f", {timedelta(seconds=round((total - position) / rate))} left" if total else ""
+        return label, position / total if total else None, details

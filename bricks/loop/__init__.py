@@ -1,0 +1,9 @@
+"""The main loop, with its log and profile."""
+
+from bricks.loop.events import CALLBACKS
+from bricks.loop.log import TrainingLog
+from bricks.loop.main_loop import MainLoop
+from bricks.loop.profile import Profile
+from bricks.loop.saves import BOOKKEEPING_KEYS, SaveTarget
+
+__all__ = ["BOOKKEEPING_KEYS", "CALLBACKS", "MainLoop", "Profile", "SaveTarget", "TrainingLog"]

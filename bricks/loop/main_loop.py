@@ -1,0 +1,373 @@
+"""The main loop: feeds a stream's batches to an algorithm, and tells the extensions about each step."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+from bricks.config import config
+from bricks.data import resumable
+from bricks.loop.events import CALLBACKS, PendingEvent, by_key
+from bricks.loop.interrupts import AFTER_BATCH, Interrupts, Postponed
+from bricks.loop.log import TrainingLog
+from bricks.loop.profile import Profile
+from bricks.loop.run_state import RunState
+from bricks.loop.saves import Saves
+from bricks.serialization.files import notify
+
+if TYPE_CHECKING:
+    from bricks.extensions import TrainingExtension
+
+_FINISH = "training_finish_requested"
+_REPEATED = ("before_epoch", "before_batch", "after_batch", "after_epoch")
+Handlers = list[tuple["TrainingExtension", Callable[..., None]]]
+
+
+class MainLoop:
+    """Trains until an extension such as ``FinishAfter`` says to stop, or a signal does.
+
+    ``algorithm`` has ``initialize()`` and ``process_batch(batch)``. ``data_stream`` has ``get_epoch_iterator``.
+    ``model`` names the parameters for checkpoints and extensions.
+    """
+
+    def __init__(
+        self,
+        algorithm: Any,
+        data_stream: Any,
+        model: Any = None,
+        log: TrainingLog | None = None,
+        extensions: Iterable[TrainingExtension] | None = None,
+    ) -> None:
+        for name, value, method in (
+            ("algorithm", algorithm, "process_batch"),
+            ("data_stream", data_stream, "get_epoch_iterator"),
+        ):
+            if not hasattr(value, method):
+                raise TypeError(
+                    f"The {name} must have a method {method}, which a {type(value).__name__} lacks. "
+                    "Call MainLoop(algorithm, data_stream, model=..., extensions=[...])."
+                )
+        if isinstance(model, list | tuple) or not isinstance(log, TrainingLog | None):
+            raise TypeError("model takes a Model and log a TrainingLog. Pass extensions by keyword: extensions=[...].")
+        self.algorithm, self.data_stream, self.model = algorithm, data_stream, model
+        self.log = TrainingLog() if log is None else log
+        self.extensions = list(extensions or ())
+        self.profile = Profile()
+        self.epoch_iterator: Any = None
+        #: Closed when ``run()`` ends, however it ends. Extensions can register their clean-up here.
+        self.resources = ExitStack()
+        #: Whether the run is stopping, or has stopped, for a signal.
+        self.interrupted = False
+        self._interrupts = Interrupts(self.status)
+        self.status.update(self._interrupts.flags(), training_started=False, epoch_started=False)
+        self._saves = Saves(self)
+        self._state: RunState | None = None
+        self._started: list[TrainingExtension] = []
+        self._bound: list[TrainingExtension] | None = None
+        self._handlers: dict[str, tuple[Handlers, Handlers]] = {}
+        self._pending: PendingEvent | None = None
+        # What waits for the current event to be handled, or None between events.
+        self._deferred: list[Callable[[], None]] | None = None
+        self._unprocessed: Any = None
+        self._ended_at_limit = False
+
+    @property
+    def status(self) -> dict[str, Any]:
+        return self.log.status
+
+    @property
+    def iteration_state(self) -> tuple[Any, Any]:
+        return self.data_stream, self.epoch_iterator
+
+    def find_extension(self, name: str) -> TrainingExtension:
+        """The one extension with this name."""
+        found = [extension for extension in self.extensions if extension.name == name]
+        if len(found) != 1:
+            names = [extension.name for extension in self.extensions]
+            raise ValueError(f"{len(found)} extensions are called {name!r}, not one. The names are {names}.")
+        return found[0]
+
+    def run(self) -> None:
+        """Train. A second call continues where the first stopped."""
+        self._interrupts, self.interrupted, self._deferred = Interrupts(self.status), False, None
+        self._bind()
+        with self._interrupts.handled(), self._saves.session(), self.resources:
+            try:
+                if self._start():
+                    self._train()
+                    self._finish()
+            except Exception as error:
+                self._report(error)
+                raise
+            finally:
+                self._deferred = None
+                self._saves.note_end()
+                if config.profile:
+                    self.profile.report()
+        self._interrupts.forward()
+
+    def _start(self) -> bool:
+        """Prepare or restore everything, and say whether there is training left to do."""
+        resumption, status = self._saves.resumption, self.status
+        new = [extension for extension in self.extensions if not any(extension is old for old in self._started)]
+        continuing = resumption is not None or status["training_started"] or status["iterations_done"] > 0
+        if self._state is None:
+            self._state = RunState(self)
+            self._list_untrained_parameters()
+        self._deferred = []
+        for extension, dispatch in (pair for group in self._handlers["before_training"] for pair in group):
+            if any(extension is other for other in new):
+                dispatch("before_training")
+        if new or not status["training_started"]:
+            start = perf_counter()
+            self.algorithm.initialize()
+            self.profile.initialization += perf_counter() - start
+        self._started += new
+        status["training_started"] = True
+        self._state.survey(saving=bool(self._saves.targets()))
+        if resumption is not None:
+            self._deferred = None
+            self._pending = self._saves.restore(self._state, resumption)
+            self._ended_at_limit = resumption.run.manifest["at_limit"]
+        status.update(self._interrupts.flags())
+        if resumption is not None and resumption.earlier:
+            return False
+        if continuing and not self._has_work_left(new if resumption is None else None):
+            notify(
+                f"This run has already finished, after {status['epochs_done']} epochs and "
+                f"{status['iterations_done']} iterations. Raise its limit to train further."
+            )
+            return False
+        self._saves.claim_files()
+        self._run_deferred()
+        if continuing:
+            if resumption is not None:
+                notify(f"Resuming {resumption.path} after iteration {status['iterations_done']}.")
+            self._emit("on_resumption")
+        return True
+
+    def _has_work_left(self, added: list[TrainingExtension] | None) -> bool:
+        """For a run that continues from a file, or from memory with these extensions added."""
+        row, at_limit = self.log.current_row, self.at_limit()
+        if added is None:
+            reopened = self._ended_at_limit and not at_limit
+        else:
+            ended = row.get("training_finished") and not self._pending
+            reopened = (ended and not at_limit) or any(limit is False for limit in _limits(added))
+        if reopened:
+            row.pop(_FINISH, None)
+        # A run that was asked to finish but was stopped first still has its after_training to do.
+        finished = row.get("training_finished") and row.get(_FINISH) and not self._pending
+        if finished or (at_limit and not reopened and not row.get(_FINISH) and not self._pending):
+            return False
+        row.pop("training_finished", None)
+        return True
+
+    def at_limit(self) -> bool:
+        """Whether any extension's limit on training is reached."""
+        return any(_limits(self.extensions))
+
+    def _list_untrained_parameters(self) -> None:
+        trained = getattr(self.algorithm, "parameters", None)
+        if trained is None or not hasattr(self.model, "get_parameter_dict"):
+            return
+        known = {id(parameter) for parameter in trained}
+        if paths := [path for path, value in self.model.get_parameter_dict().items() if id(value) not in known]:
+            notify(f"The algorithm does not train these parameters of the model: {', '.join(paths)}")
+
+    def _train(self) -> None:
+        status, interrupts = self.status, self._interrupts
+        if self.at_limit() and status["iterations_done"] == 0:
+            self.log.current_row[_FINISH] = True
+        try:
+            self._complete_pending_event()
+            while not self.log.current_row.get(_FINISH) and interrupts.level < AFTER_BATCH:
+                if not status["epoch_started"]:
+                    if interrupts.level:
+                        return
+                    self.open_epoch()
+                    status.update(epoch_started=True, received_first_batch=False)
+                    self._emit("before_epoch")
+                    continue
+                if self.epoch_iterator is None:
+                    self.open_epoch()
+                if self._run_batches():
+                    self._end_epoch()
+        except Postponed:
+            pass
+
+    def open_epoch(self) -> None:
+        """Make ``epoch_iterator`` a new epoch of the stream."""
+        assert self._state is not None
+        start = perf_counter()
+        self.epoch_iterator = None
+        self._state.note_epoch_start()
+        self.epoch_iterator = resumable(self.data_stream.get_epoch_iterator(as_dict=True))
+        self.profile.read_data += perf_counter() - start
+
+    def _run_batches(self) -> bool:
+        """Process batches until the epoch ends, which returns True, or until training is to stop."""
+        status, profile, interrupts, find_row = self.status, self.profile, self._interrupts, self.log.get
+        while True:
+            start = perf_counter()
+            batch = next(self.epoch_iterator, self)
+            profile.read_data += perf_counter() - start
+            if batch is self:
+                return True
+            status["received_first_batch"] = True
+            self._unprocessed = batch
+            self._emit("before_batch", batch)
+            self._process(batch)
+            row = find_row(status["iterations_done"])
+            if interrupts.level == AFTER_BATCH or (row is not None and row.get(_FINISH)):
+                return False
+
+    def _process(self, batch: Any) -> None:
+        log = self.log
+        status = log.status
+        row = log.get(status["iterations_done"])
+        start = perf_counter()
+        self.algorithm.process_batch(batch)
+        self.profile.train += perf_counter() - start
+        self._unprocessed = None
+        status["iterations_done"] += 1
+        if row is not None and row.get(_FINISH):  # Asked for in before_batch, when the batch was already read.
+            log.current_row[_FINISH] = True
+        self._emit("after_batch", batch)
+
+    def _end_epoch(self) -> None:
+        status = self.status
+        if not status["received_first_batch"]:
+            hint = "A generator can be read only once: give the dataset a list, or an object with __iter__."
+            raise ValueError(
+                f"Epoch {status['epochs_done'] + 1} of the data stream has no batches. "
+                + (hint if status["epochs_done"] else "Check that the dataset and the iteration scheme are not empty.")
+            )
+        status["epoch_started"] = False
+        status["epochs_done"] += 1
+        status["_epoch_ends"].append(status["iterations_done"])
+        self._emit("after_epoch")
+
+    def _complete_pending_event(self) -> None:
+        event, self._pending = self._pending, None
+        if event is not None:
+            waiting = [extension for key, extension in by_key(self.extensions).items() if key in event.extensions]
+            if event.callback == "before_batch":
+                self._unprocessed = event.arguments[0]
+            self._emit(event.callback, *event.arguments, only=waiting)
+        if self._unprocessed is not None:  # Also the batch that an error in the last run() left over.
+            self._process(self._unprocessed)
+
+    def _finish(self) -> None:
+        self.interrupted = bool(self._interrupts.level)
+        row = self.log.current_row
+        if self.interrupted:
+            for extension in self._saves.targets().values():
+                extension.save_on_interrupt()
+            row.update({name: True for name, received in self._interrupts.flags().items() if received})
+            self._emit("on_interrupt")
+        row["training_finished"] = True
+        first, last = self._handlers["after_training"]
+        self._deferred = []
+        try:
+            for _, dispatch in first:
+                dispatch("after_training")
+        finally:  # The final save does not depend on a last plot or evaluation going well.
+            self._run_deferred()
+            for _, dispatch in last:
+                dispatch("after_training")
+
+    def _report(self, error: Exception) -> None:
+        self._deferred = None
+        self.log.current_row["got_exception"] = "".join(traceback.format_exception(error))
+        for extension, dispatch in (pair for group in self._handlers["on_error"] for pair in group):
+            try:
+                dispatch("on_error", error)
+            except (Exception, SystemExit) as other:
+                error.add_note(f"While handling this, on_error of {extension.name} raised {other!r}.")
+
+    def refresh_extensions(self) -> None:
+        """Ask the extensions again, before the next event, which callbacks they handle."""
+        self._bound = None
+
+    def _bind(self) -> None:
+        for position, extension in enumerate(self.extensions):
+            if isinstance(extension, type) or not hasattr(extension, "handles"):
+                raise TypeError(f"extensions[{position}] is {extension!r}, not an instance of TrainingExtension.")
+            extension.main_loop = self
+        calls = [
+            (e, self.profile.timed(key, e.dispatch) if config.profile else e.dispatch)
+            for key, e in by_key(self.extensions).items()
+        ]
+        for callback in CALLBACKS:
+            active = [(extension, dispatch) for extension, dispatch in calls if extension.handles(callback)]
+            self._handlers[callback] = [p for p in active if not p[0].runs_last], [p for p in active if p[0].runs_last]
+        self._bound = list(self.extensions)
+
+    def _emit(self, callback: str, *args: Any, only: list[TrainingExtension] | None = None) -> None:
+        if self.extensions != self._bound:
+            self._bind()
+        first, last = self._handlers[callback]
+        if only is not None:
+            first, last = ([pair for pair in group if pair[0] in only] for group in (first, last))
+        if first:
+            self._deferred = deferred = []
+            try:
+                for extension, dispatch in first:  # noqa: B007 (the handler below needs it)
+                    dispatch(callback, *args)
+            except Postponed:
+                order = [pair[0] for pair in first + last]
+                waiting = order[order.index(extension) :]
+                keys = [key for key, other in by_key(self.extensions).items() if other in waiting]
+                self._pending = PendingEvent(callback, args, keys)
+                self._run_deferred()
+                raise
+            self._deferred = None
+            for action in deferred:
+                action()
+        for _, dispatch in last:
+            dispatch(callback, *args)
+
+    def _run_deferred(self) -> None:
+        deferred, self._deferred = self._deferred, None
+        for action in deferred or ():
+            action()
+
+    def after_event(self, action: Callable[[], None]) -> None:
+        """Call ``action`` once the other extensions have handled the current event: now, if they have."""
+        if self._deferred is None:
+            action()
+        else:
+            self._deferred.append(action)
+
+    def attempt(self, extension: TrainingExtension, callback: str, work: Callable[[], None]) -> None:
+        """Do the work of a ``postponable`` extension, unless it is better left to the resumed run."""
+        if callback == "before_training" and self._saves.resumption is not None:
+            return  # The log that is about to be restored has its results.
+        can_wait = callback in _REPEATED and extension in self.extensions and not extension.runs_last
+        if self._state is None or not can_wait or not self._saves.targets():
+            work()
+            return
+        undo = self._state.snapshot(extension)
+        try:
+            self._interrupts.attempt(work)
+        except Postponed:
+            undo()
+            raise
+
+    def save(self, extension: TrainingExtension, path: Path, parameters: Mapping[str, Any]) -> Path:
+        """Write a checkpoint for an extension with a ``save_target``, and return where it went."""
+        if self._state is None or not self.status["training_started"]:
+            raise ValueError("There is no run to save yet. Call run(), or use save_parameters for the weights alone.")
+        pending = self._pending
+        if pending is None and self._unprocessed is not None:
+            pending = PendingEvent("before_batch", (self._unprocessed,), [])
+        return self._saves.save(self._state, extension, path, parameters, pending)
+
+
+def _limits(extensions: Iterable[TrainingExtension]) -> list[bool | None]:
+    return [member.limit_reached() for extension in extensions for member in extension.members()]
