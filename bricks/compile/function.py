@@ -1,0 +1,111 @@
+"""``function``: a graph as something to call."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from bricks.config import BACKENDS, config
+from bricks.graph import SharedVariable, Variable
+from bricks.graph.traversal import leaves
+
+from .oracle import Oracle
+from .program import Program, build_program
+
+
+class Function:
+    """A compiled graph. Call it with an array for each input, by position or by name."""
+
+    def __init__(self, program: Program, executable: Any, layout: Any, name: str | None) -> None:
+        self.program, self.name = program, name
+        self._executable, self._layout = executable, layout
+        self._unverified = [x for x in leaves(program.results) if isinstance(x, SharedVariable)]
+
+    def __call__(self, /, *arguments: Any, **named: Any) -> Any:
+        if self._unverified:
+            for variable in self._unverified:
+                variable.require_initialized()
+            self._unverified = []
+        results = self._executable(*(self._in_order(arguments, named) if named else arguments))
+        layout = self._layout
+        return results if layout is list else results[0] if layout is None else dict(zip(layout, results, strict=True))
+
+    def _in_order(self, arguments: Sequence[Any], named: dict[str, Any]) -> list[Any]:
+        names = [x.name or "" for x in self.program.inputs]
+        remaining = names[len(arguments) :]
+        if len(named) == len(remaining) and named.keys() == set(remaining):
+            return [*arguments, *(named[name] for name in remaining)]
+        for name in named:
+            if names.count(name) != 1 or name not in remaining:
+                problem = (
+                    "is not an input"
+                    if name not in names
+                    else "is ambiguous"
+                    if name in remaining
+                    else "is given twice"
+                )
+                raise TypeError(f"{name!r} {problem}. The inputs are {self.program.inputs}.")
+        raise TypeError(f"No value was given for {[name for name in remaining if name not in named]}.")
+
+    def explain(self, *sections: str) -> str:
+        """What the compiler made: the graph after each pass, the kernels, the memory plan and the source.
+
+        Name sections, such as ``"kernels"``, to see only those.
+        """
+        available = self._executable.explain()
+        if unknown := [name for name in sections if name not in available]:
+            raise ValueError(f"There is no section {unknown[0]!r}. The sections are {list(available)}.")
+        return "\n\n".join(f"== {name} ==\n{available[name]}" for name in sections or available)
+
+
+def function(
+    inputs: Iterable[Variable],
+    outputs: Any = None,
+    updates: Any = None,
+    givens: Any = None,
+    *,
+    name: str | None = None,
+    no_default_updates: bool = False,
+    on_unused_input: str = "raise",
+    allow_input_downcast: bool | None = None,
+    training: bool | None = None,
+    backend: str | None = None,
+    rules: Iterable[Any] = (),
+    exclude: Iterable[str] = (),
+) -> Function:
+    """Compile a graph. ``outputs`` is a variable, a list or a dictionary, and a call returns arrays in that form.
+
+    ``updates`` pairs shared variables with their new values, which are all computed from the old ones; a call that
+    fails changes none. ``givens`` replaces variables before compiling. ``training`` chooses the mode of bricks such as
+    dropout. ``rules`` adds rewrite rules, and ``exclude`` leaves some out by name or tag. Inputs are always converted
+    to their declared types, so ``allow_input_downcast`` has no effect.
+
+    >>> from bricks import shared, tensor as T
+    >>> total, x = shared(0.0), T.scalar("x")
+    >>> add = function([x], total, updates=[(total, total + x)])
+    >>> float(add(2)), float(add(x=3)), float(total.get_value())
+    (0.0, 2.0, 5.0)
+    """
+    if isinstance(inputs, Variable):
+        raise TypeError(f"The inputs of a function are a list: write [{inputs!r}].")
+    backend = backend or config.backend
+    if backend not in BACKENDS:
+        raise ValueError(f"There is no back end {backend!r}. Choose one of {', '.join(BACKENDS)}.")
+    layout: Any
+    if isinstance(outputs, Mapping):
+        listed, layout = list(outputs.values()), tuple(outputs)
+    elif outputs is None or isinstance(outputs, list | tuple):
+        listed, layout = list(outputs or ()), list
+    else:
+        listed, layout = [outputs], None
+    program = build_program(list(inputs), listed, updates, givens, not no_default_updates, on_unused_input, training)
+    return Function(program, Oracle(program), layout, name)
+
+
+def evaluate(variable: Variable, values: Mapping[Variable, Any]) -> Any:
+    """The value of a variable, through a function that is kept on it for the next time."""
+    kept = variable.tag.__dict__.setdefault("evaluators", {})
+    key = (variable, config.backend, *values)
+    if key not in kept:
+        kept[key] = function(values, variable, on_unused_input="ignore")
+    return kept[key](*values.values())

@@ -1,0 +1,72 @@
+"""What to compute: symbolic variables and gradients, with the roles and annotations that let you query a graph."""
+
+from .annotations import Annotation, add_annotation, get_application_call, get_brick
+from .computation_graph import ComputationGraph
+from .describe import describe
+from .external import as_op
+from .filter import VariableFilter
+from .gradient import DisconnectedInputError, grad
+from .identities import training_mode
+from .leaves import Constant, SharedVariable, UninitializedError, shared
+from .node import Node, Primitive
+from .origin import RangeError, ShapeError
+from .roles import (
+    ALGORITHM_BUFFER,
+    ALGORITHM_HYPERPARAMETER,
+    ALGORITHM_STATE,
+    AUXILIARY,
+    BIAS,
+    COST,
+    DROPOUT,
+    FILTER,
+    INITIAL_STATE,
+    INPUT,
+    OUTPUT,
+    PARAMETER,
+    PERSISTENT,
+    WEIGHT,
+    Role,
+    add_role,
+    has_roles,
+)
+from .variable import Variable
+
+__all__ = [
+    "ALGORITHM_BUFFER",
+    "ALGORITHM_HYPERPARAMETER",
+    "ALGORITHM_STATE",
+    "AUXILIARY",
+    "BIAS",
+    "COST",
+    "DROPOUT",
+    "FILTER",
+    "INITIAL_STATE",
+    "INPUT",
+    "OUTPUT",
+    "PARAMETER",
+    "PERSISTENT",
+    "WEIGHT",
+    "Annotation",
+    "ComputationGraph",
+    "Constant",
+    "DisconnectedInputError",
+    "Node",
+    "Primitive",
+    "RangeError",
+    "Role",
+    "ShapeError",
+    "SharedVariable",
+    "UninitializedError",
+    "Variable",
+    "VariableFilter",
+    "add_annotation",
+    "add_role",
+    "as_op",
+    "describe",
+    "get_application_call",
+    "get_brick",
+    "grad",
+    "has_roles",
+    "shared",
+    "training_mode",
+]

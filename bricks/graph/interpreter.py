@@ -1,0 +1,62 @@
+"""Evaluating a graph with each primitive's NumPy meaning."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .leaves import Constant, SharedVariable
+from .node import Node, measure
+from .sizes import Dim, Symbol, as_symbol
+from .traversal import sorted_nodes
+from .variable import Variable
+
+
+def bind_shapes(inputs: Sequence[Variable], arrays: Sequence[np.ndarray]) -> dict[Symbol, Dim]:
+    """The values that these arrays give to their inputs' open sizes."""
+    pairs = (
+        (as_symbol(dim), n)
+        for x, array in zip(inputs, arrays, strict=True)
+        for dim, n in zip(x.dims, array.shape, strict=True)
+    )
+    return {symbol: n for symbol, n in pairs if symbol}
+
+
+def evaluate_node(node: Node, arrays: Sequence[np.ndarray], sizes: dict[Symbol, Dim]) -> list[np.ndarray]:
+    """Check a node's requirements and compute its outputs. A size that it measures is added to ``sizes``."""
+    for requirement in node.requirements:
+        if not requirement.holds(sizes):
+            raise requirement.failure(sizes)
+    primitive = node.primitive
+    if primitive is measure and (symbol := as_symbol(node.output.formula or 0)):
+        sizes[symbol] = int(arrays[0])
+    with np.errstate(all="ignore"):
+        result = (
+            primitive.evaluate(node, sizes, *arrays)
+            if primitive.contextual
+            else primitive.evaluate(*arrays, **node.params)
+        )
+        results = result if isinstance(result, list) else [result]
+        return [np.asarray(value, y.dtype) for value, y in zip(results, node.outputs, strict=True)]
+
+
+def interpret(outputs: Sequence[Variable], given: Mapping[Variable, Any], sizes: dict[Symbol, Dim]) -> list[np.ndarray]:
+    """The values of ``outputs``, from those of the inputs."""
+    values = dict(given)
+    nodes = sorted_nodes(outputs, given)
+    last_use = {x: node for node in nodes for x in node.inputs} | dict.fromkeys(outputs)
+
+    def value(x: Variable) -> np.ndarray:
+        if x in values:
+            return values[x]
+        assert isinstance(x, Constant | SharedVariable), f"{x!r} has no value"
+        return x.value if isinstance(x, Constant) else x.storage
+
+    for node in nodes:
+        values.update(zip(node.outputs, evaluate_node(node, [value(x) for x in node.inputs], sizes), strict=True))
+        for x in node.inputs:
+            if last_use[x] is node:
+                values.pop(x, None)
+    return [value(x) for x in outputs]
