@@ -117,7 +117,7 @@ class DataIterator(Iterator[Any]):
     ) -> None:
         self.data_stream, self.as_dict = data_stream, as_dict
         self.request_iterator = None if request_iterator is None else resumable(request_iterator)
-        self.sources = tuple(data_stream.sources or ())
+        self.sources = tuple(getattr(data_stream, "sources", None) or ())
         self.parked: dict[str, Any] | None = None
         self.position, self.finished = 0, False
         data_stream.switch_to(self)

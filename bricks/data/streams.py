@@ -27,10 +27,17 @@ class AbstractDataStream(ABC):
     """Produces epochs of examples or of batches. A subclass has ``sources`` and implements ``get_data``."""
 
     sources: tuple[str, ...]
-    #: The attributes that belong to one epoch. Each epoch under way sees its own values of them.
+    #: The attributes that belong to one epoch, in addition to the base class's. Each epoch under way sees its own.
     epoch_attributes: tuple[str, ...] = ()
     unsaved_attributes: tuple[str, ...] = ("_reader", "axis_labels", "_produces_examples", "sources", "_sources")
     _reader: weakref.ref[DataIterator] | None = None
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        names = [name for base in cls.__mro__ for name in vars(base).get("epoch_attributes", ())]
+        cls.epoch_attributes = tuple(dict.fromkeys(names))
+        # They are saved with the position of the epoch that they belong to.
+        cls.unsaved_attributes = (*cls.unsaved_attributes, *cls.epoch_attributes)
 
     def __init__(
         self, iteration_scheme: IterationScheme | None = None, axis_labels: Mapping[str, Any] | None = None
@@ -51,6 +58,11 @@ class AbstractDataStream(ABC):
     @produces_examples.setter
     def produces_examples(self, value: bool) -> None:
         self._produces_examples = value
+
+    @property
+    def has_explicit_position(self) -> bool:
+        """Whether an epoch iterator's state alone is known to rebuild it. If not, the loop notes how epochs start."""
+        return False
 
     @abstractmethod
     def get_data(self, request: Any = None) -> Any:
@@ -81,7 +93,7 @@ class AbstractDataStream(ABC):
 
     def switch_to(self, iterator: DataIterator | None) -> bool:
         """Give ``epoch_attributes`` the values of another epoch. Returns whether an unfinished one had to wait."""
-        reader = self._reader and self._reader()
+        reader = None if self._reader is None else self._reader()
         if reader is iterator:
             return False
         if reader is not None:
@@ -103,7 +115,7 @@ class DataStream(AbstractDataStream):
     """
 
     epoch_attributes = ("data_state",)
-    unsaved_attributes = ("data_state", "_is_open", "_takes_arrays")
+    unsaved_attributes = ("_is_open", "_takes_arrays")
 
     def __init__(
         self,
@@ -132,6 +144,11 @@ class DataStream(AbstractDataStream):
     def default_stream(cls, dataset: Dataset, **kwargs: Any) -> AbstractDataStream:
         """A stream with the dataset's default transformers applied."""
         return dataset.apply_default_transformers(cls(dataset, **kwargs))
+
+    @property
+    def has_explicit_position(self) -> bool:
+        classes = (type(self), type(self.dataset), type(self.iteration_scheme))
+        return self._takes_arrays and all(cls.__module__.startswith("bricks.data.") for cls in classes)
 
     def get_data(self, request: Any = None) -> Any:
         if not self._is_open:

@@ -18,7 +18,6 @@ class Transformer(AbstractDataStream):
     """
 
     epoch_attributes: tuple[str, ...] = ("child_epoch_iterator",)
-    unsaved_attributes = ("child_epoch_iterator",)
     child_epoch_iterator: Any = None
 
     def __init__(self, data_stream: AbstractDataStream, produces_examples: bool | None = None, **kwargs: Any) -> None:
@@ -115,6 +114,10 @@ class Mapping(Transformer):
         self.mapping, self.mapping_accepts = mapping, mapping_accepts
         self.add_sources = source_names(add_sources or ())
         self.sources = (*data_stream.sources, *self.add_sources)
+
+    @property
+    def has_explicit_position(self) -> bool:
+        return type(self) is Mapping and getattr(self.data_stream, "has_explicit_position", False)
 
     def get_data(self, request: Any = None) -> Any:
         if request is not None:

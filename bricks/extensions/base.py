@@ -39,6 +39,8 @@ class TrainingExtension:
     _name: str | None = None
 
     def __init__(self, name: str | None = None) -> None:
+        if not isinstance(name, str | None):
+            raise TypeError(f"{type(self).__name__} takes triggers by keyword, as in after_n_epochs=5, not {name!r}.")
         self._name = name
 
     @property

@@ -36,7 +36,7 @@ class Row(dict[Any, Any]):
         for key, value in dict(*args, **kwargs).items():
             self[key] = value
 
-    def __ior__(self, other: Any) -> Row:  # type: ignore[override, misc]
+    def __ior__(self, other: Any) -> Row:  # type: ignore[misc]
         self.update(other)
         return self
 

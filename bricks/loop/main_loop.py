@@ -13,6 +13,7 @@ from bricks.config import config
 from bricks.data import resumable
 from bricks.loop.events import CALLBACKS, PendingEvent, by_key
 from bricks.loop.interrupts import AFTER_BATCH, Interrupts, Postponed
+from bricks.loop.limits import FINISH, at_limit, reopen
 from bricks.loop.log import TrainingLog
 from bricks.loop.profile import Profile
 from bricks.loop.run_state import RunState
@@ -22,7 +23,6 @@ from bricks.serialization.files import notify
 if TYPE_CHECKING:
     from bricks.extensions import TrainingExtension
 
-_FINISH = "training_finish_requested"
 _REPEATED = ("before_epoch", "before_batch", "after_batch", "after_epoch")
 Handlers = list[tuple["TrainingExtension", Callable[..., None]]]
 
@@ -73,7 +73,6 @@ class MainLoop:
         # What waits for the current event to be handled, or None between events.
         self._deferred: list[Callable[[], None]] | None = None
         self._unprocessed: Any = None
-        self._ended_at_limit = False
 
     @property
     def status(self) -> dict[str, Any]:
@@ -93,7 +92,7 @@ class MainLoop:
 
     def run(self) -> None:
         """Train. A second call continues where the first stopped."""
-        self._interrupts, self.interrupted, self._deferred = Interrupts(self.status), False, None
+        self._interrupts, self.interrupted, self._unprocessed = Interrupts(self.status), False, None
         self._bind()
         with self._interrupts.handled(), self._saves.session(), self.resources:
             try:
@@ -118,6 +117,7 @@ class MainLoop:
         if self._state is None:
             self._state = RunState(self)
             self._list_untrained_parameters()
+        self._state.note_settings()
         self._deferred = []
         for extension, dispatch in (pair for group in self._handlers["before_training"] for pair in group):
             if any(extension is other for other in new):
@@ -128,15 +128,17 @@ class MainLoop:
             self.profile.initialization += perf_counter() - start
         self._started += new
         status["training_started"] = True
-        self._state.survey(saving=bool(self._saves.targets()))
+        if self._saves.targets():
+            self._state.survey()
         if resumption is not None:
             self._deferred = None
             self._pending = self._saves.restore(self._state, resumption)
-            self._ended_at_limit = resumption.run.manifest["at_limit"]
+        was_at_limit = resumption is not None and resumption.run.manifest["at_limit"]
         status.update(self._interrupts.flags())
         if resumption is not None and resumption.earlier:
             return False
-        if continuing and not self._has_work_left(new if resumption is None else None):
+        added = new if resumption is None else None
+        if continuing and not reopen(self, added, pending=self._pending is not None, was_at_limit=was_at_limit):
             notify(
                 f"This run has already finished, after {status['epochs_done']} epochs and "
                 f"{status['iterations_done']} iterations. Raise its limit to train further."
@@ -150,27 +152,6 @@ class MainLoop:
             self._emit("on_resumption")
         return True
 
-    def _has_work_left(self, added: list[TrainingExtension] | None) -> bool:
-        """For a run that continues from a file, or from memory with these extensions added."""
-        row, at_limit = self.log.current_row, self.at_limit()
-        if added is None:
-            reopened = self._ended_at_limit and not at_limit
-        else:
-            ended = row.get("training_finished") and not self._pending
-            reopened = (ended and not at_limit) or any(limit is False for limit in _limits(added))
-        if reopened:
-            row.pop(_FINISH, None)
-        # A run that was asked to finish but was stopped first still has its after_training to do.
-        finished = row.get("training_finished") and row.get(_FINISH) and not self._pending
-        if finished or (at_limit and not reopened and not row.get(_FINISH) and not self._pending):
-            return False
-        row.pop("training_finished", None)
-        return True
-
-    def at_limit(self) -> bool:
-        """Whether any extension's limit on training is reached."""
-        return any(_limits(self.extensions))
-
     def _list_untrained_parameters(self) -> None:
         trained = getattr(self.algorithm, "parameters", None)
         if trained is None or not hasattr(self.model, "get_parameter_dict"):
@@ -181,11 +162,11 @@ class MainLoop:
 
     def _train(self) -> None:
         status, interrupts = self.status, self._interrupts
-        if self.at_limit() and status["iterations_done"] == 0:
-            self.log.current_row[_FINISH] = True
+        if at_limit(self) and status["iterations_done"] == 0:
+            self.log.current_row[FINISH] = True
         try:
             self._complete_pending_event()
-            while not self.log.current_row.get(_FINISH) and interrupts.level < AFTER_BATCH:
+            while not self.log.current_row.get(FINISH) and interrupts.level < AFTER_BATCH:
                 if not status["epoch_started"]:
                     if interrupts.level:
                         return
@@ -223,7 +204,7 @@ class MainLoop:
             self._emit("before_batch", batch)
             self._process(batch)
             row = find_row(status["iterations_done"])
-            if interrupts.level == AFTER_BATCH or (row is not None and row.get(_FINISH)):
+            if interrupts.level == AFTER_BATCH or (row is not None and row.get(FINISH)):
                 return False
 
     def _process(self, batch: Any) -> None:
@@ -235,8 +216,8 @@ class MainLoop:
         self.profile.train += perf_counter() - start
         self._unprocessed = None
         status["iterations_done"] += 1
-        if row is not None and row.get(_FINISH):  # Asked for in before_batch, when the batch was already read.
-            log.current_row[_FINISH] = True
+        if row is not None and row.get(FINISH):  # Asked for in before_batch, when the batch was already read.
+            log.current_row[FINISH] = True
         self._emit("after_batch", batch)
 
     def _end_epoch(self) -> None:
@@ -256,11 +237,10 @@ class MainLoop:
         event, self._pending = self._pending, None
         if event is not None:
             waiting = [extension for key, extension in by_key(self.extensions).items() if key in event.extensions]
-            if event.callback == "before_batch":
-                self._unprocessed = event.arguments[0]
+            self._unprocessed = event.arguments[0] if event.callback == "before_batch" else None
             self._emit(event.callback, *event.arguments, only=waiting)
-        if self._unprocessed is not None:  # Also the batch that an error in the last run() left over.
-            self._process(self._unprocessed)
+            if self._unprocessed is not None:
+                self._process(self._unprocessed)
 
     def _finish(self) -> None:
         self.interrupted = bool(self._interrupts.level)
@@ -315,7 +295,7 @@ class MainLoop:
         if only is not None:
             first, last = ([pair for pair in group if pair[0] in only] for group in (first, last))
         if first:
-            self._deferred = deferred = []
+            self._deferred = []
             try:
                 for extension, dispatch in first:  # noqa: B007 (the handler below needs it)
                     dispatch(callback, *args)
@@ -326,9 +306,9 @@ class MainLoop:
                 self._pending = PendingEvent(callback, args, keys)
                 self._run_deferred()
                 raise
+            if self._deferred:
+                self._run_deferred()
             self._deferred = None
-            for action in deferred:
-                action()
         for _, dispatch in last:
             dispatch(callback, *args)
 
@@ -367,7 +347,3 @@ class MainLoop:
         if pending is None and self._unprocessed is not None:
             pending = PendingEvent("before_batch", (self._unprocessed,), [])
         return self._saves.save(self._state, extension, path, parameters, pending)
-
-
-def _limits(extensions: Iterable[TrainingExtension]) -> list[bool | None]:
-    return [member.limit_reached() for extension in extensions for member in extension.members()]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -59,10 +60,9 @@ class RunState:
         self._updates = list(getattr(loop.algorithm, "updates", None) or ()) if self._compiles else []
         self._outputs = list(getattr(loop.model, "outputs", ()))
         # The values at the first run(). The script overrules the checkpoint only where these have been edited.
-        self._hyperparameters: dict[str, np.ndarray] = {}
+        self._hyperparameters = {name: self._own[name].get_value() for name in self._find_hyperparameters()}
         self._settings: dict[str, Any] = {}
         self._data: dict[str, Any] = {}
-        self._surveyed: set[str] = set()
         self._epoch_start: tuple[dict[str, Any], dict[str, np.ndarray]] = {}, {}
         self._log = LogEncoder()
         self._reported: set[str] = set()
@@ -101,18 +101,15 @@ class RunState:
             capture.add_variable(name, variable)
         return capture, trees
 
-    def survey(self, saving: bool) -> None:
-        """Note the starting values of whatever is new to the run. The algorithm is initialised by now."""
-        if self._surveyed.issuperset(self._roots()) and not saving:
-            return
-        capture, trees = self._capture()
-        if not self._surveyed:
-            self._hyperparameters = {name: self._own[name].get_value() for name in self._find_hyperparameters()}
-        self._surveyed.update(trees)
-        self._settings = capture.settings | self._settings
-        if saving:
-            self._data = {path: v.fingerprint() for path, v in capture.fingerprinted.items()} | self._data
-            self._report(capture.problems)
+    def note_settings(self) -> None:
+        """Note the attributes that the script has given to objects that are new to the run, before they change."""
+        self._settings = self._capture()[0].settings | self._settings
+
+    def survey(self) -> None:
+        """Fingerprint the data and report what cannot be saved, before any training depends on it."""
+        capture, _ = self._capture()
+        self._data = {path: holder.fingerprint() for path, holder in capture.fingerprinted.items()} | self._data
+        self._report(capture.problems)
 
     def _find_hyperparameters(self) -> list[str]:
         """The variables with that role, and the scalars that the step only reads."""
@@ -149,6 +146,9 @@ class RunState:
 
     def note_epoch_start(self) -> None:
         """Remember the stream before it opens an epoch, so that resuming can open the very same one."""
+        if getattr(self.loop.data_stream, "has_explicit_position", False):
+            self._epoch_start = {}, {}
+            return
         capture = self._new_capture(copy=True)
         roots = {"random": global_generators(), "data_stream": self.loop.data_stream}
         self._epoch_start = {p: capture.tree(root, p, graphs=False) for p, root in roots.items()}, capture.arrays
@@ -178,6 +178,9 @@ class RunState:
         """For a checkpoint: the array that holds each of ``parameters``, the encoded members, and all arrays."""
         loop = self.loop
         capture, trees = self._capture()
+        for path, holder in capture.fingerprinted.items():
+            if path in self._data and not has_state_dict(holder) and holder.fingerprint() != self._data[path]:
+                capture.problems[path] = "its data has changed since the run began"
         state: dict[str, Any] = {"objects": trees, "epoch": None, "pending": None}
         if loop.status["epoch_started"] and loop.epoch_iterator is not None:
             position = capture.tree(loop.epoch_iterator.state_dict(), "epoch_iterator")
@@ -221,8 +224,6 @@ class RunState:
         where = path.removeprefix("extensions/")
         if path not in self._data:
             return [f"{where} is gone: the stream is built differently"] if path.startswith("data_stream") else []
-        import json
-
         return data_differences(where, saved.fingerprints["data"][path], json.loads(to_json(self._data[path])))
 
     def restore(self, saved: SavedRun, *, quiet: bool = False) -> PendingEvent | None:

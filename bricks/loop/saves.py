@@ -13,11 +13,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bricks.loop.events import PendingEvent, by_key
+from bricks.loop.limits import at_limit
 from bricks.loop.run_state import RunState, SavedRun
 from bricks.serialization import files
 from bricks.serialization.archive import has_save, read_with_fallback, write_archive
 from bricks.serialization.files import CheckpointError, notify
-from bricks.serialization.launch import Request, current_script, environment, run_manifest
+from bricks.serialization.launch import Request, call_site, current_script, environment, run_manifest
 
 if TYPE_CHECKING:
     from bricks.loop.main_loop import MainLoop
@@ -93,7 +94,10 @@ class Saves:
         with self._locks as stack:
             self._call, self._earlier = None, []
             if not script.running:  # A loop inside an extension runs an unpredictable number of times.
-                self._call, self._earlier = {"run": self.run_id, "path": None}, script.calls[:]
+                self._call = {"run": self.run_id, "site": call_site(script.command), "path": None}
+                if script.request is not None and not script.request.served:
+                    script.calls += _skipped_calls(script.request, len(script.calls), self._call["site"])
+                self._earlier = script.calls[:]
                 script.calls.append(self._call)
                 script.running = True
                 stack.callback(setattr, script, "running", False)
@@ -150,8 +154,6 @@ class Saves:
             if manifest and manifest["run"] == call["run"] and manifest["iterations_done"] >= call.get("iterations", 0):
                 saved, _ = read_with_fallback(path, SavedRun.read)
                 if saved.manifest["iterations_done"] >= call.get("iterations", 0):
-                    assert self._call is not None
-                    self._call |= call | {"path": path}
                     return Resumption(path, saved, request.allow_changes, earlier=True)
         missing = "saved no final checkpoint" if call["path"] is None else f"has lost its checkpoint {candidates[1]}"
         raise CheckpointError(
@@ -192,6 +194,8 @@ class Saves:
         pending = state.restore(resumption.run, quiet=resumption.earlier)
         self.loop.status["resumed_from"] = str(resumption.path)
         self._has_run = True
+        if self._call is not None:
+            self._call |= {"path": resumption.path, "iterations": self.loop.status["iterations_done"]}
         return pending
 
     def claim_files(self) -> None:
@@ -237,9 +241,10 @@ class Saves:
             "saved_at": time.strftime("%Y-%m-%dT%H:%M:%S%z"),
             "iterations_done": status["iterations_done"],
             "epochs_done": status["epochs_done"],
-            "at_limit": self.loop.at_limit(),
+            "at_limit": at_limit(self.loop),
             "command": command and command.describe(path.parent),
             "call": len(self._earlier),
+            "site": self._call and self._call["site"],
             "earlier": [call | {"path": call["path"] and _from(path, call["path"])} for call in self._earlier],
             "files": {name: [_from(path, place) for place in places] for name, places in self._places().items()},
             "writer": [key, target.paths.index(named) if named in target.paths else None],
@@ -258,6 +263,16 @@ class Saves:
         """Record how far this ``run()`` came, so that an older save cannot pass for its final state."""
         if self._call is not None and self._call.get("iterations") != self.loop.status["iterations_done"]:
             self._call |= {"path": None, "iterations": self.loop.status["iterations_done"]}
+
+
+def _skipped_calls(request: Request, done: int, site: list[int]) -> list[dict[str, Any]]:
+    """The recorded calls that an unedited script has left out, as with ``if not resuming(): pretraining.run()``."""
+    earlier = request.manifest["earlier"][done:]
+    sites = [*(call["site"] for call in earlier), request.manifest["site"]]
+    if request.command.digest != request.manifest["command"]["sha256"] or site not in sites:
+        return []
+    skipped = earlier[: sites.index(site)]
+    return [call | {"path": call["path"] and _beside(request.path, call["path"])} for call in skipped]
 
 
 def resume_command(path: Path) -> str:

@@ -154,6 +154,8 @@ def has_save(path: Path) -> bool:
 
 def read_with_fallback(path: Path, read: Callable[[Archive], T], *, quiet: bool = False) -> tuple[T, bool]:
     """What ``read`` finds in the latest save that is whole, and whether that was the previous one."""
+    if path.is_dir():
+        raise CheckpointError(f"{path} is a folder. Name the checkpoint inside it, such as {path / 'run.bricks'}.")
     if not has_save(path):
         raise CheckpointError(f"There is no checkpoint at {path}.")
     try:

@@ -124,7 +124,7 @@ class Capture:
                 return {"type": "scalar", "dtype": value.dtype.name, "value": self._node(value.item(), path)}
             return {"type": "scalar", "value": self._array(np.asarray(value), path)}
         if isinstance(value, enum.Enum):
-            return {"type": "enum", **_class_name(cls), "value": self._node(value.value, path)}
+            return {"type": "enum", **class_name(cls), "value": self._node(value.value, path)}
         if id(value) in self._ignored:
             return self._live(KEEP)
         if id(value) in self._seen:
@@ -144,7 +144,7 @@ class Capture:
 
     def _immutable(self, value: Any, path: str) -> Any:
         if isinstance(value, tuple):
-            named = _class_name(type(value)) if hasattr(value, "_fields") else {}
+            named = class_name(type(value)) if hasattr(value, "_fields") else {}
             return {"type": "tuple", **named, "items": self._items(value, path)}
         for name, (cls, write, _) in AS_TEXT.items():
             if isinstance(value, cls):
@@ -157,6 +157,9 @@ class Capture:
         return None
 
     def _mutable(self, value: Any, path: str) -> Any:
+        cls = type(value)
+        if hasattr(cls, "fingerprint") and (holds_data(cls) or hasattr(cls, "get_request_iterator")):
+            self.fingerprinted[path] = value
         if kinds.has_state_dict(value):
             before = self._live_count
             state = self._node(value.state_dict(), f"{path}.state_dict()")
@@ -208,8 +211,6 @@ class Capture:
         if not in_python or (not users and (isinstance(value, Iterator) or hasattr(cls, "__array__"))):
             del self._seen[id(value)]
             return self._problem(path, f"it is a {cls.__name__}")
-        if callable(getattr(cls, "fingerprint", None)) and (holds_data(cls) or hasattr(cls, "get_request_iterator")):
-            self.fingerprinted[path] = value
         before, saved = self._live_count, {}
         for name, item in kinds.attributes(value).items():
             where = f"{path}.{name}"
@@ -219,12 +220,12 @@ class Capture:
                 saved[name] = self._node(item, where)
             elif (node := self._generators(item, where)) is not KEEP:
                 saved[name] = node
-        node = {"type": "object", "attributes": saved}
-        if users and self._live_count == before and not holds_data(cls):
-            node |= _class_name(cls)
+        # A whole object can be made again from its attributes alone.
+        whole = users and self._live_count == before and saved.keys() >= getattr(value, "__dict__", {}).keys()
+        node = {"type": "object", **class_name(cls), "whole": whole, "attributes": saved}
         if users and (named := self._generators(kinds.methods(cls), f"{path}.methods")) is not KEEP:
             node["methods"] = named
-        return node if "class" in node else self._live(node)
+        return node if whole else self._live(node)
 
     def _generators(self, value: Any, path: str) -> Any:
         found = {name: self._node(item, path + name) for name, item in kinds.generators_within(value).items()}
@@ -258,7 +259,7 @@ def holds_data(cls: type) -> bool:
     return getattr(cls, "holds_data", False) is True
 
 
-def _class_name(cls: type) -> dict[str, str]:
+def class_name(cls: type) -> dict[str, str]:
     return {"class": f"{cls.__module__}:{cls.__qualname__}"} if kinds.is_users(cls.__module__) else {}
 
 

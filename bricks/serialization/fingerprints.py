@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import islice
@@ -39,7 +40,7 @@ def _feed(digest: Any, value: Any, depth: int, count: int) -> None:
 
 def describe_data(sources: Mapping[str, Any]) -> dict[str, Any]:
     """The size, type and a sample of each source that can be looked at without reading it through."""
-    described = {}
+    described: dict[str, Any] = {}
     for name, values in sources.items():
         if hasattr(values, "shape") and hasattr(values, "dtype"):
             described[f"shape of {name!r}"] = f"{tuple(values.shape)} {values.dtype}"
@@ -64,10 +65,12 @@ def graph_differences(saved: Sequence[str], now: Sequence[str]) -> list[str]:
     """The first operations that only one of two graphs has."""
     if list(saved) == list(now):
         return []
+    # One new operation renumbers all that follow it, so lines are compared without the numbers.
+    saved, now = ([re.sub(r"^v\d+: |(?<=\b[vn])\d+\b", "", line) for line in lines] for lines in (saved, now))
     differences = []
     for label, these, others in (("no longer has", saved, now), ("now has", now, saved)):
         lines = list(Counter(these) - Counter(others))
         differences += [f"the graph {label}: {line.strip()}" for line in lines[:_LINES_SHOWN]]
         if len(lines) > _LINES_SHOWN:
             differences.append(f"the graph {label} {len(lines) - _LINES_SHOWN} more operations")
-    return differences or ["the graph has its operations in another order"]
+    return differences or ["the graph connects its operations differently"]

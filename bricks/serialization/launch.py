@@ -85,7 +85,7 @@ class Script:
     """The ``run()`` calls that the script has made, and the checkpoint that it was started to resume."""
 
     request: Request | None = None
-    #: For each call: the run's id, and the file and iteration of its final state once that is saved.
+    #: For each call: the run's id, the call's site, and the file and iteration of its final state once that is saved.
     calls: list[dict[str, Any]] = field(default_factory=list)
     running: bool = False
 
@@ -99,6 +99,15 @@ _scripts = [Script()]
 
 def current_script() -> Script:
     return _scripts[-1]
+
+
+def call_site(command: Command | None) -> list[int]:
+    """The lines of the script that are being executed, innermost first."""
+    import traceback
+
+    frames = traceback.walk_stack(sys._getframe())
+    name = command and command.script.name
+    return [line for frame, line in frames if os.path.basename(frame.f_code.co_filename) == name]
 
 
 def resuming() -> bool:
@@ -168,7 +177,7 @@ def continue_training(
     if not request.served:
         raise CheckpointError(
             f"{command.script} ended without resuming {file}, which its call number {manifest['call'] + 1} of "
-            "MainLoop.run() wrote. Check its arguments, and that it does not skip earlier loops."
+            "MainLoop.run() wrote. Check that its arguments still lead there."
         )
 
 
@@ -235,7 +244,7 @@ def _started_as(command: Command, settings: dict[str, str]) -> Iterator[None]:
         if command.module is not None:
             # An installed package of the same name must not run in place of the script that was checked.
             top = importlib.util.find_spec(command.module.partition(".")[0])
-            places = [] if top is None else top.submodule_search_locations or [top.origin]
-            if not any(command.script.is_relative_to(Path(str(place)).resolve()) for place in places):
+            places = [] if top is None else top.submodule_search_locations or [str(top.origin)]
+            if not any(command.script.is_relative_to(Path(place).resolve()) for place in places):
                 raise CheckpointError(f"The module {command.module} is no longer {command.script}.")
         yield

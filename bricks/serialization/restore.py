@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from bricks.serialization import kinds
-from bricks.serialization.capture import AS_FIELDS, AS_TEXT, DICTS, FACTORIES, item_path, parse_dtype
+from bricks.serialization.capture import AS_FIELDS, AS_TEXT, DICTS, FACTORIES, class_name, item_path, parse_dtype
 
 #: Where the script has built nothing.
 ABSENT: Any = object()
@@ -166,8 +166,12 @@ class Restore:
 
     def _object(self, node: Any, path: str, current: Any) -> Any:
         fits = hasattr(current, "__dict__") or hasattr(type(current), "__slots__")
-        target = self._target(path, current, fits and not kinds.is_resource(type(current)), ABSENT)  # type: ignore[arg-type]
-        if target is ABSENT and (cls := _users_class(node)) and not hasattr(cls, "__del__"):
+        cls, current_class = _users_class(node), type(current)
+        # A class that is no longer defined has been renamed. One that still is means that the run replaced the object.
+        if class_name(current_class).get("class") != node.get("class") and (cls or "<locals>" in node.get("class", "")):
+            fits = False
+        target = self._target(path, current, fits and not _is_rebuilt(current), ABSENT)
+        if target is ABSENT and cls and node["whole"] and not hasattr(cls, "__del__"):
             target = self._target(path, current, False, object.__new__(cls))
         if target is ABSENT:
             return self._problem(path, "the script has not made this object yet", current)
