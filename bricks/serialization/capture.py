@@ -248,7 +248,7 @@ def _held_variables(owner: Any) -> list[Any]:
     """The variables of a graph or a compiled function, or the parameters that a brick has allocated."""
     if hasattr(owner, "children"):
         return list(owner.parameters) if getattr(owner, "allocated", False) else []
-    return list(getattr(owner, "shared_variables", ()))
+    return list(owner.program.results if hasattr(owner, "program") else getattr(owner, "shared_variables", ()))
 
 
 def _builtin(cls: type) -> bool:
