@@ -11,7 +11,7 @@ from typing import Any
 from bricks.extensions.base import Predicate, SimpleExtension
 from bricks.loop import SaveTarget
 from bricks.loop.saves import resume_command
-from bricks.serialization.files import notify
+from bricks.serialization.messages import notify
 from bricks.serialization.weights import by_path
 
 

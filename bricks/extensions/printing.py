@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 from bricks.extensions.base import SimpleExtension
+from bricks.serialization.messages import write
 
 _HEADINGS = {
     "before_training": "Before training",
@@ -62,7 +64,7 @@ class Printing(SimpleExtension):
         width = max((len(name) for name, _ in records), default=0)
         lines = [f"{heading} (epochs_done: {status['epochs_done']}, iterations_done: {status['iterations_done']})"]
         lines += [f"  {name + ':':<{width + 1}} {_text(value, width + 4)}" for name, value in records]
-        print("\n".join(lines), flush=True)
+        write(sys.stdout, "\n".join(lines) + "\n")
 
 
 def _text(value: Any, indent: int) -> str:

@@ -10,6 +10,7 @@ from time import monotonic
 from typing import Any, TextIO
 
 from bricks.extensions.base import TrainingExtension
+from bricks.serialization.messages import write
 
 _ERASE = "\r\x1b[K"
 _BAR_SECONDS, _LINE_SECONDS = 0.1, 30.0
@@ -47,18 +48,14 @@ class _Display:
 
     def _make_way(self, text: str) -> None:
         if self.shown:
-            self._write(_ERASE)
+            write(self.stream, _ERASE)
         self.shown, self.mid_line = False, not text.endswith("\n") if text else self.mid_line
-
-    def _write(self, text: str) -> None:
-        self.stream.write(text)
-        self.stream.flush()
 
     def show(self, label: str, fraction: float | None, details: str) -> None:
         if not self.live:
-            self._write(f"{label}: {details}\n")
+            write(self.stream, f"{label}: {details}\n")
         elif not self.mid_line:
-            self._write(_ERASE + self._render(label, fraction, details))
+            write(self.stream, _ERASE + self._render(label, fraction, details))
             self.shown = True
 
     def _render(self, label: str, fraction: float | None, details: str) -> str:

@@ -18,7 +18,7 @@ from bricks.loop.log import TrainingLog
 from bricks.loop.profile import Profile
 from bricks.loop.run_state import RunState
 from bricks.loop.saves import Saves
-from bricks.serialization.files import notify
+from bricks.serialization.messages import notify
 
 if TYPE_CHECKING:
     from bricks.extensions import TrainingExtension
@@ -67,6 +67,7 @@ class MainLoop:
         self._saves = Saves(self)
         self._state: RunState | None = None
         self._started: list[TrainingExtension] = []
+        self._initialized: Any = None
         self._bound: list[TrainingExtension] | None = None
         self._handlers: dict[str, tuple[Handlers, Handlers]] = {}
         self._pending: PendingEvent | None = None
@@ -119,15 +120,17 @@ class MainLoop:
             self._list_untrained_parameters()
         self._state.note_settings()
         self._deferred = []
-        for extension, dispatch in (pair for group in self._handlers["before_training"] for pair in group):
-            if any(extension is other for other in new):
-                dispatch("before_training")
-        if new or not status["training_started"]:
+        dispatchers = {id(e): dispatch for group in self._handlers["before_training"] for e, dispatch in group}
+        for extension in sorted(new, key=lambda extension: extension.runs_last):
+            self._initialized = None  # The extension may add to the algorithm.
+            if id(extension) in dispatchers:
+                dispatchers[id(extension)]("before_training")
+            self._started.append(extension)
+        if self._initialized is not self.algorithm:
             start = perf_counter()
             self.algorithm.initialize()
             self.profile.initialization += perf_counter() - start
-        self._started += new
-        status["training_started"] = True
+        self._initialized, status["training_started"] = self.algorithm, True
         if self._saves.targets():
             self._state.survey()
         if resumption is not None:

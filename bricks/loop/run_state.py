@@ -14,11 +14,11 @@ import numpy as np
 from bricks.loop.events import PendingEvent, by_key
 from bricks.serialization.archive import Archive, to_json
 from bricks.serialization.capture import Capture
-from bricks.serialization.files import notify
 from bricks.serialization.fingerprints import data_differences, graph_differences
 from bricks.serialization.kinds import global_generators, has_state_dict, is_users
 from bricks.serialization.launch import run_manifest
 from bricks.serialization.logs import LogEncoder, SavedLog, read_log
+from bricks.serialization.messages import notify
 from bricks.serialization.restore import Restore
 
 if TYPE_CHECKING:

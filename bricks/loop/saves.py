@@ -17,8 +17,9 @@ from bricks.loop.limits import at_limit
 from bricks.loop.run_state import RunState, SavedRun
 from bricks.serialization import files
 from bricks.serialization.archive import has_save, read_with_fallback, write_archive
-from bricks.serialization.files import CheckpointError, notify
+from bricks.serialization.files import CheckpointError
 from bricks.serialization.launch import Request, call_site, current_script, environment, run_manifest
+from bricks.serialization.messages import notify
 
 if TYPE_CHECKING:
     from bricks.loop.main_loop import MainLoop

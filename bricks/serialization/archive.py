@@ -13,7 +13,8 @@ from typing import Any, BinaryIO, TypeVar
 import numpy as np
 
 from bricks.serialization.capture import dtype_name, parse_dtype
-from bricks.serialization.files import CheckpointError, notify, previous_path, temporary_path
+from bricks.serialization.files import CheckpointError, previous_path, temporary_path
+from bricks.serialization.messages import notify
 
 FORMAT = 1
 #: The most bytes of arrays in one member, which bounds the memory that saving takes.
@@ -154,13 +155,15 @@ def has_save(path: Path) -> bool:
 
 def read_with_fallback(path: Path, read: Callable[[Archive], T], *, quiet: bool = False) -> tuple[T, bool]:
     """What ``read`` finds in the latest save that is whole, and whether that was the previous one."""
-    if path.is_dir():
-        raise CheckpointError(f"{path} is a folder. Name the checkpoint inside it, such as {path / 'run.bricks'}.")
+    if path.exists() and not path.is_file():
+        raise CheckpointError(f"{path} is a folder or a device. Name a checkpoint, such as run.bricks.")
     if not has_save(path):
         raise CheckpointError(f"There is no checkpoint at {path}.")
     try:
         with open_archive(path) as archive:
             return read(archive), False
+    except PermissionError as error:
+        raise CheckpointError(f"Cannot read {path}: {error.strerror}.") from error
     except (DamagedCheckpointError, FileNotFoundError) as error:
         reason = str(error) if path.exists() else f"The latest save to {path} was cut short."
         if not previous_path(path).exists():

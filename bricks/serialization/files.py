@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import errno
 import os
-import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,18 +11,14 @@ from itertools import count
 from pathlib import Path
 from typing import BinaryIO
 
+from bricks.serialization.messages import notify
+
 _locked: set[Path] = set()  # POSIX locks keep other processes out, but not other threads.
 _locked_guard = threading.Lock()
 
 
 class CheckpointError(RuntimeError):
     """A checkpoint cannot be read, written or resumed."""
-
-
-def notify(message: str) -> None:
-    """Tell the user something that is not an error. Unlike a warning, this cannot be made to raise during a save."""
-    sys.stdout.flush()
-    print(message, file=sys.stderr, flush=True)
 
 
 def previous_path(path: Path) -> Path:
@@ -76,8 +71,8 @@ def _sync_folder(folder: Path) -> None:
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
     """Holds the right to write ``path``, and makes its folder. The lock dies with the process."""
-    if path.is_dir():
-        raise CheckpointError(f"{path} is a folder. Give the name of a file, such as {path / 'run.bricks'}.")
+    if path.exists() and not path.is_file():
+        raise CheckpointError(f"{path} is a folder or a device. Give the name of a file, such as run.bricks.")
     lock = path.resolve().with_name(f".{path.name}.lock")
     busy = CheckpointError(f"Another live run is saving to {path}. Stop it first, or give this run another path.")
     with _locked_guard:

@@ -14,8 +14,9 @@ from typing import Any
 
 from bricks.config import config
 from bricks.serialization.archive import Archive, read_with_fallback
-from bricks.serialization.files import CheckpointError, notify
+from bricks.serialization.files import CheckpointError
 from bricks.serialization.kinds import is_installed
+from bricks.serialization.messages import notify
 
 # The settings that change a run's numbers. Never the cache: a file must not choose where compiled code is loaded from.
 _RESUMED_SETTINGS = {f"BRICKS_{name.upper()}": name for name in ("backend", "floatX", "threads", "seed")}

@@ -113,6 +113,22 @@ def test_sigint_finishes_the_epoch_and_ends_the_process_as_an_interrupt(tmp_path
     assert load_log(tmp_path / "out/run.bricks").status["epochs_done"] == 1
 
 
+def test_the_run_is_saved_although_the_reader_of_its_output_has_gone(tmp_path):
+    body = """
+from bricks.extensions import Printing, ProgressBar
+Averager.process_batch = lambda self, batch: None
+loop = build("run.bricks")
+loop.extensions += [Printing(), ProgressBar()]
+loop.run()
+"""
+    reader, writer = os.pipe()
+    os.close(reader)
+    options = {"cwd": project(tmp_path, body), "env": ENVIRONMENT | {"STOP": "5"}, "stdout": writer, "stderr": writer}
+    status = subprocess.run([sys.executable, "train.py"], **options).returncode
+    os.close(writer)
+    assert (status, load_log(tmp_path / "run.bricks").status["iterations_done"]) == (143, 5)
+
+
 def test_a_module_that_changes_directory_is_resumed_as_it_was_started(tmp_path):
     body = "from . import sibling\ndel sys.argv[1:]\nos.chdir('lab')\n" + ONE_LOOP
     project(tmp_path, body, "lab/train.py")

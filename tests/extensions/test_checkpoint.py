@@ -278,7 +278,8 @@ def test_two_live_runs_cannot_share_a_path(path):
 
 def test_an_unusable_path_is_an_error_before_the_first_batch(path):
     path.write_text("")
-    for bad, error in ((path / "run.bricks", OSError), (path.parent, CheckpointError)):
+    os.mkfifo(pipe := path.with_name("pipe"))
+    for bad, error in ((path / "run.bricks", OSError), (path.parent, CheckpointError), (pipe, CheckpointError)):
         loop = loop_of(Checkpoint(bad))
         with pytest.raises(error, match=str(bad)):
             loop.run()
