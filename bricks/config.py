@@ -59,6 +59,8 @@ _SETTINGS: dict[str, tuple[Callable[[Any], Any], Callable[[], Any]]] = {
     "cache": (lambda value: Path(value).expanduser().absolute(), _default_cache),
     "seed": (_integer(0, 2**32 - 1), lambda: 1),
     "profile": (_switch, lambda: False),
+    "cc": (str, lambda: ""),
+    "cflags": (str, lambda: ""),
 }
 
 
@@ -76,6 +78,8 @@ class Config:
     cache: Path
     seed: int
     profile: bool
+    cc: str
+    cflags: str
 
     def __getattr__(self, name: str) -> Any:
         if name not in _SETTINGS:

@@ -1,6 +1,19 @@
 """How to compute a graph: ``function``, the compiler's passes and its back ends."""
 
+from .c.toolchain import CompilerError
 from .function import Function, evaluate, function
+from .passes.simplify import Rule, rule
+from .pipeline import RULES
 from .program import MissingInputError, UnusedInputError
 
-__all__ = ["Function", "MissingInputError", "UnusedInputError", "evaluate", "function"]
+__all__ = [
+    "RULES",
+    "CompilerError",
+    "Function",
+    "MissingInputError",
+    "Rule",
+    "UnusedInputError",
+    "evaluate",
+    "function",
+    "rule",
+]

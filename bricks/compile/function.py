@@ -9,7 +9,9 @@ from bricks.config import BACKENDS, config
 from bricks.graph import SharedVariable, Variable
 from bricks.graph.traversal import leaves
 
+from .c.executable import Executable
 from .oracle import Oracle
+from .passes.simplify import Rule
 from .program import Program, build_program
 
 
@@ -18,7 +20,7 @@ class Function:
 
     def __init__(self, program: Program, executable: Any, layout: Any, name: str | None) -> None:
         self.program, self.name = program, name
-        self._executable, self._layout = executable, layout
+        self._executable, self._call, self._layout = executable, executable.call, layout
         self._unverified = [x for x in leaves(program.results) if isinstance(x, SharedVariable)]
 
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
@@ -26,7 +28,7 @@ class Function:
             for variable in self._unverified:
                 variable.require_initialized()
             self._unverified = []
-        results = self._executable(*(self._in_order(arguments, named) if named else arguments))
+        results = self._call(*(self._in_order(arguments, named) if named else arguments))
         layout = self._layout
         return results if layout is list else results[0] if layout is None else dict(zip(layout, results, strict=True))
 
@@ -70,7 +72,7 @@ def function(
     allow_input_downcast: bool | None = None,
     training: bool | None = None,
     backend: str | None = None,
-    rules: Iterable[Any] = (),
+    rules: Iterable[Rule] = (),
     exclude: Iterable[str] = (),
 ) -> Function:
     """Compile a graph. ``outputs`` is a variable, a list or a dictionary, and a call returns arrays in that form.
@@ -99,7 +101,7 @@ def function(
     else:
         listed, layout = [outputs], None
     program = build_program(list(inputs), listed, updates, givens, not no_default_updates, on_unused_input, training)
-    return Function(program, Oracle(program), layout, name)
+    return Function(program, Executable(program, rules, exclude) if backend == "c" else Oracle(program), layout, name)
 
 
 def evaluate(variable: Variable, values: Mapping[Variable, Any]) -> Any:

@@ -20,7 +20,7 @@ class Oracle:
         self.program = program
         self.lock = threading.RLock()
 
-    def __call__(self, *arguments: Any) -> list[np.ndarray]:
+    def call(self, *arguments: Any) -> list[np.ndarray]:
         program = self.program
         arrays = program.convert(arguments)
         with self.lock:

@@ -40,12 +40,12 @@ floor_div_p = define("floor_div", np.floor_divide, "floor_div({0}, {1})", formul
 mod_p = define(
     "mod", np.mod, "mod({0}, {1})", lambda g, *_: g, chain(lambda y, a, b: -(a // b)), formula=_size_remainder
 )
-abs_p = define("abs", np.abs, "abs({0})", chain(lambda y, x: sgn(x)))
-sign_p = define("sgn", np.sign, "sign({0})")
+abs_p = define("abs", np.abs, "where({0} <= 0, 0 - {0}, {0})", chain(lambda y, x: sgn(x)))
+sign_p = define("sgn", np.sign, "where({0} > 0, 1, where({0} < 0, -1, {0}))")
 maximum_p = define(
     "maximum",
     np.maximum,
-    "maximum({0}, {1})",
+    "where(({0} > {1}) | ({0} != {0}), {0}, {1})",
     lambda g, y, a, b: switch(a < b, 0, g),
     lambda g, y, a, b: switch(a < b, g, 0),
     formula=sizes.maximum,
@@ -53,7 +53,7 @@ maximum_p = define(
 minimum_p = define(
     "minimum",
     np.minimum,
-    "minimum({0}, {1})",
+    "where(({0} < {1}) | ({0} != {0}), {0}, {1})",
     lambda g, y, a, b: switch(a > b, 0, g),
     lambda g, y, a, b: switch(a > b, g, 0),
     formula=sizes.minimum,

@@ -1,0 +1,1 @@
+"""The C back end: printing a schedule, building it, and calling it."""

@@ -1,0 +1,170 @@
+"""A program as native code: building it, binding its memory, and turning its failures into exceptions."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from collections.abc import Iterable, Sequence
+from ctypes import c_char, c_int64, c_void_p, py_object
+from typing import Any, NoReturn
+
+import numpy as np
+
+from bricks.config import available_cores, config
+from bricks.graph import Constant, SharedVariable
+from bricks.graph.dtypes import FLOATS
+from bricks.graph.external import call_external
+from bricks.graph.identities import range_failure
+from bricks.graph.interpreter import bind_shapes
+from bricks.graph.node import Requirement
+from bricks.graph.traversal import sorted_nodes
+
+from ..ir import Buffer, Stage
+from ..listing import explain, profile_table
+from ..passes.simplify import Rule
+from ..pipeline import compile_program
+from ..program import Program
+from .cache import Recipe, libraries
+from .scope import C_TYPES
+from .step import Library, print_module
+
+# Below this many characters, a second compiler would spend its time reading the headers.
+PART_SIZE = 8000
+_LETTERS = {"b": b"?", "f": b"fd", "i": b"bhilq", "u": b"BHILQ"}
+_RUNTIME = Recipe("runtime", ['#include "call.c"\n'])
+
+
+class _Input(ctypes.Structure):
+    _fields_ = (("rank", c_int64), ("itemsize", c_int64), ("formats", c_char * 8))
+
+
+class _Signature(ctypes.Structure):
+    _fields_ = (
+        ("step", c_void_p),
+        *((name, c_int64) for name in ("threads", "inputs", "outputs", "sizes", "arenas", "updated")),
+        *((name, c_void_p) for name in ("input", "updated_range", "pointers")),
+        *((name, py_object) for name in ("array_type", "empty", "output_types", "convert", "report", "external")),
+    )
+
+
+def _recipe(library: Library) -> Recipe:
+    source = f'#define T {C_TYPES[library.dtype]}\n#define WIDTH {"v" if library.dtype == "float32" else "h"}\n#include "product.c"\n'
+    return Recipe(source, [source], ["-ffp-contract=fast"])
+
+
+def _address(function: Any) -> int | None:
+    return ctypes.cast(function, c_void_p).value
+
+
+class Native:
+    """A compiled program and its tables. The runtime calls back into it for whatever is rare."""
+
+    def __init__(self, program: Program, rules: Iterable[Rule], exclude: Iterable[str]) -> None:
+        self.program = program
+        self.compilation = compile_program(program, rules, exclude)
+        self.module = print_module(self.compilation.block, config.profile)
+        self.seconds = np.zeros(len(self.module.timed))
+
+    def convert(self, arguments: Sequence[Any]) -> tuple[np.ndarray, ...]:
+        arrays = self.program.convert(arguments)
+        copies = [
+            not x.flags.aligned or any(np.may_share_memory(x, y.storage) for y in self.program.updated) for x in arrays
+        ]
+        return tuple(
+            np.array(x, x.dtype.name, order="C", copy=copy or None) for x, copy in zip(arrays, copies, strict=True)
+        )
+
+    def report(self, number: int, value: float, low: float, high: float, packed: bytes) -> NoReturn:
+        if number < 0:
+            raise MemoryError(f"This call needs {value / 2**30:,.1f} GiB of working memory. Use a smaller batch.")
+        check = self.module.checks[number]
+        if isinstance(check, Stage):
+            assert check.node is not None
+            kind = np.dtype(check.value.dtype).type if check.value.dtype in FLOATS else int
+            raise range_failure(check.node, *map(kind, (value, low, high)))
+        sizes = iter(memoryview(packed).cast("q"))
+        inputs = self.program.inputs
+        stand_ins = [np.broadcast_to(np.zeros((), x.dtype), [next(sizes) for _ in x.dims]) for x in inputs]
+        self.program.convert(stand_ins)
+        known = bind_shapes(inputs, stand_ins)
+        # Unifying sizes loses sight of which operation asked for what, so look for the first that is let down.
+        for node in sorted_nodes(self.program.results):
+            for requirement in node.requirements:
+                if not requirement.holds(known):
+                    raise requirement.failure(known)
+        assert isinstance(check, Requirement)
+        raise check.failure(known | dict(zip(self.module.measured, sizes, strict=True)))
+
+    def external(self, number: int, packed: bytes) -> None:
+        step, words = self.module.externals[number], iter(memoryview(packed).cast("q"))
+
+        def array(buffer: Buffer) -> np.ndarray:
+            address, shape = next(words), [next(words) for _ in buffer.dims]
+            memory = (c_char * (math.prod(shape) * np.dtype(buffer.dtype).itemsize)).from_address(address)
+            return np.ndarray(shape, buffer.dtype, memory)
+
+        operands, targets = [array(buffer) for buffer in step.reads], [array(buffer) for buffer in step.writes]
+        for target, result in zip(targets, call_external(step.node, operands, [x.shape for x in targets]), strict=True):
+            target[...] = result
+
+
+class Executable:
+    """Runs a program as one native call."""
+
+    def __init__(self, program: Program, rules: Iterable[Rule], exclude: Iterable[str]) -> None:
+        self.native = native = Native(program, rules, exclude)
+        module, (source,) = native.module, native.module.sources()
+        needed = [thing for thing in module.pointers if isinstance(thing, Library)]
+        parts = module.sources(min(available_cores(), 1 + len(source) // PART_SIZE))
+        *routines, generated, runtime = libraries([*map(_recipe, needed), Recipe(source, parts), _RUNTIME])
+        addresses: dict[Any, int | None] = {"seconds": native.seconds.ctypes.data}
+        addresses |= {
+            thing: _address(ctypes.CDLL(str(path)).multiply) for thing, path in zip(needed, routines, strict=True)
+        }
+        pointers = [_data(thing) if isinstance(thing, Buffer) else addresses[thing] for thing in module.pointers]
+        dtypes = [np.dtype(x.dtype) for x in program.inputs]
+        inputs = [_Input(x.ndim, d.itemsize, _LETTERS[d.kind]) for x, d in zip(program.inputs, dtypes, strict=True)]
+        ranges = [x.storage.ctypes.data + offset for x in program.updated for offset in (0, x.storage.nbytes)]
+        self.tables = (
+            (_Input * len(inputs))(*inputs),
+            (c_int64 * len(ranges))(*ranges),
+            (c_void_p * len(pointers))(*pointers),
+        )
+        self.signature = _Signature(
+            _address(ctypes.CDLL(str(generated)).step),
+            config.threads,
+            len(inputs),
+            len(program.outputs),
+            sum(x.ndim for x in program.inputs) + len(module.measured),
+            module.arenas,
+            len(program.updated),
+            *map(ctypes.addressof, self.tables),
+            np.ndarray,
+            np.empty,
+            tuple(np.dtype(x.dtype) for x in program.outputs),
+            native.convert,
+            native.report,
+            native.external,
+        )
+        make = ctypes.PyDLL(str(runtime)).bricks_function
+        make.restype = py_object
+        self.call = make(ctypes.byref(self.signature))
+
+    def explain(self) -> dict[str, str]:
+        native = self.native
+        sections = explain(native.compilation) | {"source": native.module.sources()[0]}
+        return sections | (
+            {"profile": profile_table(native.module.timed, native.seconds)} if native.module.timed else {}
+        )
+
+
+def _data(buffer: Buffer) -> int | None:
+    """The address of a shared variable or a constant. Those of inputs are filled in by each call."""
+    x = buffer.source
+    return (
+        x.storage.ctypes.data
+        if isinstance(x, SharedVariable)
+        else x.value.ctypes.data
+        if isinstance(x, Constant)
+        else None
+    )

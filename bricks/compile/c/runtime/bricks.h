@@ -1,0 +1,121 @@
+/* What generated code and the runtime know of each other. No system header is included, to keep compiling quick. */
+#pragma once
+
+typedef __INT8_TYPE__ i8;
+typedef __INT16_TYPE__ i16;
+typedef __INT32_TYPE__ i32;
+typedef __INT64_TYPE__ i64;
+typedef __UINT8_TYPE__ u8;
+typedef __UINT16_TYPE__ u16;
+typedef __UINT32_TYPE__ u32;
+typedef __UINT64_TYPE__ u64;
+typedef float f32;
+typedef double f64;
+
+#define INLINE static inline __attribute__((always_inline, unused))
+#define EXPORT __attribute__((visibility("default")))
+#define ALIGNMENT 64
+#define SCRATCH_BYTES (4 << 20)
+
+/* An argument of a kernel: a pointer or a size. */
+typedef i64 Word;
+#define POINTER(p) ((Word)(__UINTPTR_TYPE__)(p))
+#define ADDRESS(word) ((void *)(__UINTPTR_TYPE__)(word))
+
+/* The part of a kernel's work that one call does. After a product, `tile` holds its elements for this part. */
+typedef struct {
+    i64 task, row_begin, row_end, column_begin, column_end;
+    const void *tile;
+    i64 tile_stride;
+} Part;
+
+typedef void Kernel(const Word *arguments, const Part *part);
+typedef void Task(void *context, i64 task);
+
+typedef struct {
+    const void *data;
+    i64 row_stride, column_stride;
+} Matrix;
+
+/* c = a @ b for each index of the batch. With an epilogue, tiles are handed to it instead of being stored. */
+typedef struct {
+    i64 m, n, k, tasks;
+    Matrix a, b;
+    i64 b_is_packed;
+    i64 batch_rank;
+    const i64 *batch; /* For each axis: its length, and the strides of a and of b. */
+    void *c;
+    i64 c_stride;
+    Kernel *epilogue;
+    const Word *arguments;
+} Product;
+
+/* Memory that only grows. */
+typedef struct {
+    char *base;
+    i64 capacity;
+} Arena;
+
+typedef struct Frame Frame;
+
+/* The runtime's services. Those that return an int or a pointer give 0 on failure, which they have recorded. */
+typedef struct {
+    void (*parallel)(Task *task, void *context, i64 tasks);
+    void (*launch)(Kernel *kernel, const Word *arguments, i64 rows, i64 grain, i64 columns, i64 tasks);
+    void *(*scratch)(void);
+    void (*fail)(Frame *frame, i64 check, f64 value, f64 low, f64 high);
+    int (*claim)(Frame *frame, Arena *arena, i64 slots, const f64 *bytes, char **addresses);
+    void *(*output)(Frame *frame, i64 position, i64 rank, const i64 *shape);
+    void (*detach)(Frame *frame); /* Let other Python threads run from here on. */
+    int (*call_python)(Frame *frame, i64 call, i64 count, const Word *words);
+    f64 (*clock)(void);
+} Runtime;
+
+typedef void Multiply(const Runtime *runtime, const Product *product);
+
+/* One compiled function's view of a call. */
+struct Frame {
+    const Runtime *runtime;
+    void **pointers; /* The inputs' data, then whatever Python bound: shared variables, constants and routines. */
+    i64 *sizes;      /* The inputs' shapes, then the sizes that were measured. */
+    Arena *arenas;
+    i64 threads;
+    volatile i64 failed;
+};
+
+INLINE i64 positive(i64 a) { return a > 0 ? a : 0; }
+INLINE i64 smaller(i64 a, i64 b) { return a < b ? a : b; }
+INLINE i64 larger(i64 a, i64 b) { return a > b ? a : b; }
+INLINE f64 largest(f64 a, f64 b) { return a > b ? a : b; }
+
+INLINE i64 floor_divide(i64 a, i64 b) {
+    return b == 0 ? 0 : b == -1 ? -a : a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
+/* An index that may count from the end. A bad one reads element 0, and its check reports it before any update. */
+INLINE i64 lookup(i64 index, i64 length) {
+    index += index < 0 ? length : 0;
+    return (u64)index < (u64)length ? index : 0;
+}
+
+/* Handing work to another thread costs about as much as this many simple operations on single elements. */
+#define WORK_PER_TASK 65536
+
+INLINE i64 tasks_for(f64 work, i64 pieces, i64 threads) {
+    return work < 2 * WORK_PER_TASK ? 1 : larger(1, smaller(smaller(work / WORK_PER_TASK, pieces), threads));
+}
+
+/* Tasks take whole runs of `grain` rows or, if it is 0, ranges of columns. */
+INLINE void launch(Frame *frame, Kernel *kernel, const Word *arguments, i64 rows, i64 grain, i64 columns, i64 tasks) {
+    if (rows > 0 && tasks == 1)
+        kernel(arguments, &(Part){.row_end = rows, .column_end = columns});
+    else if (rows > 0)
+        frame->runtime->launch(kernel, arguments, rows, grain, columns, tasks);
+}
+
+/* The step only calls kernels, and optimising thousands of calls in one function would take longer than linear time. */
+#ifdef __clang__
+#define STRAIGHT_LINE __attribute__((optnone))
+#else
+#define STRAIGHT_LINE __attribute__((optimize("O0")))
+#endif

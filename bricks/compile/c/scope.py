@@ -1,0 +1,86 @@
+"""Names in generated C. A function's text mentions only its own arguments, so equal kernels have equal text."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from bricks.graph.sizes import Atom, Call, Dim, render
+
+from ..ir import Buffer
+
+C_TYPES = {"bool": "u8", "float32": "f32", "float64": "f64"} | {
+    f"{prefix}int{bits}": f"{prefix or 'i'}{bits}" for prefix in ("", "u") for bits in (8, 16, 32, 64)
+}
+FRAME = "frame"
+
+
+def comment(text: str) -> str:
+    """Text as a C comment that it cannot end or continue, whatever it holds."""
+    return "/* " + text.encode("unicode_escape").decode().replace("*/", "* /").replace("/*", "/ *") + " */"
+
+
+class Scope:
+    """The body of one C function. Whatever it uses and did not define becomes one of its ``arguments``."""
+
+    def __init__(self) -> None:
+        self.names: dict[Hashable, str] = {}
+        self.arguments: list[Any] = []
+        self.declarations: list[str] = []
+        self.lines: list[str] = []
+        self.depth = 1
+
+    def write(self, line: str) -> None:
+        self.lines.append("    " * self.depth + line)
+
+    @contextmanager
+    def nested(self, opening: str, closing: str = "}") -> Iterator[None]:
+        self.write(opening)
+        self.depth += 1
+        yield
+        self.depth -= 1
+        self.write(closing)
+
+    def name(self, thing: Any) -> str:
+        """The name of a buffer's pointer, a size, the frame, or a check's number."""
+        if thing not in self.names:
+            word = f"arguments[{len(self.arguments)}]"
+            if isinstance(thing, Buffer):
+                self.names[thing] = name = f"p{len(self.arguments)}"
+                self.declarations.append(f"{C_TYPES[thing.dtype]} *const {name} = ADDRESS({word});")
+            elif thing == FRAME:
+                self.names[thing] = FRAME
+                self.declarations.append(f"Frame *const frame = ADDRESS({word});")
+            else:
+                self.names[thing] = name = f"n{len(self.arguments)}"
+                self.declarations.append(f"const i64 {name} = {word};")
+            self.arguments.append(thing)
+        return self.names[thing]
+
+    def atom(self, atom: Atom) -> str:
+        if isinstance(atom, Call):
+            return f"{atom.function.__name__}({', '.join(map(self.size, atom.arguments))})"
+        return self.name(atom)
+
+    def size(self, size: Dim) -> str:
+        return render(size, self.atom)
+
+    def real(self, size: Dim) -> str:
+        """A size in floating point, which cannot overflow."""
+        return render(size, lambda atom: f"(f64){self.atom(atom)}")
+
+    def address(self, buffer: Buffer, offset: Dim) -> str:
+        return self.name(buffer) if offset == 0 else f"{self.name(buffer)} + ({self.size(offset)})"
+
+    def words(self, things: Sequence[Any]) -> str:
+        """An array of arguments for another function."""
+        pointers = [isinstance(thing, Buffer) or thing == FRAME for thing in things]
+        words = [
+            f"POINTER({self.name(thing)})" if pointer else self.name(thing)
+            for thing, pointer in zip(things, pointers, strict=True)
+        ]
+        return f"(Word[]){{{', '.join(words) or 0}}}"
+
+    def body(self) -> str:
+        return "\n".join(["    " + line for line in self.declarations] + self.lines)

@@ -1,0 +1,71 @@
+"""Views as index arithmetic: where in its operand each element of a view comes from."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Sequence
+
+from bricks.graph import Node, Variable
+from bricks.graph.sizes import Dim, floor_divide, product
+from bricks.graph.slicing import slice_p, window
+from bricks.graph.views import broadcast_p, dimshuffle_p, reshape_p, specify_p
+
+from .ir import contiguous_strides
+
+VIEWS = {dimshuffle_p, reshape_p, broadcast_p, specify_p, slice_p}
+Index = tuple[Dim, ...]
+
+
+def operand_index(node: Node, index: Index) -> Index:
+    """The index into a view's operand of the view's element at ``index``."""
+    x = node.inputs[0]
+    if node.primitive is dimshuffle_p:
+        order = node.params["order"]
+        return tuple(index[order.index(axis)] if axis in order else 0 for axis in range(x.ndim))
+    if node.primitive is reshape_p:
+        return _reshaped(index, node.output.dims, x.dims)
+    if node.primitive is slice_p:
+        return placed(index, node.params["axis"], window(node)[0], node.params["step"])
+    return broadcast_index(x, index)
+
+
+def placed(index: Index, axis: int, start: Dim, step: int = 1) -> Index:
+    return (*index[:axis], start + index[axis] * step, *index[axis + 1 :])
+
+
+def broadcast_index(x: Variable, index: Index) -> Index:
+    """The index into an operand that is a scalar, or that may broadcast along some axes."""
+    return tuple(0 if dim == 1 else i for i, dim in zip(index, x.dims, strict=False))
+
+
+def reshape_groups(new: Sequence[Dim], old: Sequence[Dim]) -> list[tuple[range, range]]:
+    """Pair off runs of new and old axes that hold the same elements."""
+
+    def boundaries(dims: Sequence[Dim]) -> dict[Dim, int]:
+        totals = list(itertools.accumulate(dims, operator.mul, initial=1))
+        return {total: axis for axis, total in enumerate(totals) if total != totals[-1] and total != 1}
+
+    left, right = boundaries(new), boundaries(old)
+    cuts = [(0, 0), *((axis, right[total]) for total, axis in left.items() if total in right), (len(new), len(old))]
+    return [(range(a, c), range(b, d)) for (a, b), (c, d) in itertools.pairwise(cuts)]
+
+
+def _reshaped(index: Index, new: Sequence[Dim], old: Sequence[Dim]) -> Index:
+    result: list[Dim] = []
+    for new_axes, old_axes in reshape_groups(new, old):
+        strides = contiguous_strides([new[axis] for axis in new_axes])
+        flat = sum(index[axis] * stride for axis, stride in zip(new_axes, strides, strict=True))
+        before: Dim = 0
+        for axis in old_axes:
+            # Remainders are written as differences, so they cancel again in the position in a contiguous buffer.
+            count = before if old[axis] == 1 else floor_divide(flat, product(old[axis + 1 : old_axes.stop]))
+            result.append(count - before * old[axis])
+            before = count
+    return tuple(result)
+
+
+def merges_last_axis(node: Node) -> bool:
+    """Whether a reshape runs several axes together into its last, so that a loop along it would need divisions."""
+    old = node.inputs[0].dims
+    return sum(old[axis] != 1 for axis in reshape_groups(node.output.dims, old)[-1][1]) > 1
