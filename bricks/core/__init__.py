@@ -1,0 +1,48 @@
+"""What a brick is: its life cycle and applications, initialisers, and the model that bricks add up to."""
+
+from .applications import Application, ApplicationCall, BoundApplication, application
+from .brick import Brick
+from .initializers import (
+    Constant,
+    Glorot,
+    He,
+    Identity,
+    IsotropicGaussian,
+    NdarrayInitialization,
+    Orthogonal,
+    Sparse,
+    Uniform,
+)
+from .interfaces import Activation, Feedforward, Initializable, replicate
+from .laziness import lazy
+from .model import Model
+from .parameters import parameter_path, shared_floatx, shared_floatx_nans, shared_floatx_zeros
+from .selector import Selector
+
+__all__ = [
+    "Activation",
+    "Application",
+    "ApplicationCall",
+    "BoundApplication",
+    "Brick",
+    "Constant",
+    "Feedforward",
+    "Glorot",
+    "He",
+    "Identity",
+    "Initializable",
+    "IsotropicGaussian",
+    "Model",
+    "NdarrayInitialization",
+    "Orthogonal",
+    "Selector",
+    "Sparse",
+    "Uniform",
+    "application",
+    "lazy",
+    "parameter_path",
+    "replicate",
+    "shared_floatx",
+    "shared_floatx_nans",
+    "shared_floatx_zeros",
+]
