@@ -1,8 +1,12 @@
 """Everything that hooks into the main loop."""
 
+from bricks.extensions import aggregation
+from bricks.extensions.aggregation import MonitoredQuantity
 from bricks.extensions.base import CompositeExtension, SimpleExtension, TrainingExtension
 from bricks.extensions.checkpoint import Checkpoint
 from bricks.extensions.control import FinishAfter, SharedVariableModifier
+from bricks.extensions.evaluators import DatasetEvaluator
+from bricks.extensions.monitoring import DataStreamMonitoring, MonitoringExtension, TrainingDataMonitoring
 from bricks.extensions.printing import Printing
 from bricks.extensions.progress import ProgressBar
 from bricks.extensions.timing import Timestamp, Timing
@@ -10,12 +14,18 @@ from bricks.extensions.timing import Timestamp, Timing
 __all__ = [
     "Checkpoint",
     "CompositeExtension",
+    "DataStreamMonitoring",
+    "DatasetEvaluator",
     "FinishAfter",
+    "MonitoredQuantity",
+    "MonitoringExtension",
     "Printing",
     "ProgressBar",
     "SharedVariableModifier",
     "SimpleExtension",
     "Timestamp",
     "Timing",
+    "TrainingDataMonitoring",
     "TrainingExtension",
+    "aggregation",
 ]

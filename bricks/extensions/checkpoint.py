@@ -112,11 +112,11 @@ class Checkpoint(SimpleExtension):
         if not hasattr(loop.algorithm, "state_variables"):
             found = getattr(loop.algorithm, "parameters", ())
             return by_path(v for v in found if hasattr(v, "get_value") and v.name) if isinstance(found, list) else {}
-        from bricks.graph import PERSISTENT, has_roles
+        from bricks.core import parameter_path
 
         trained = {id(parameter) for parameter in getattr(loop.algorithm, "parameters", ())}
         variables = loop.algorithm.state_variables().items()
-        return {name: v for name, v in variables if id(v) in trained or has_roles(v, [PERSISTENT])}
+        return {name: v for name, v in variables if id(v) in trained or parameter_path(v)}
 
 
 def _absolute(path: str | os.PathLike[str]) -> Path:
