@@ -14,7 +14,7 @@ from tests.loop.toys import records
 SCRIPT = """
 import os, sys
 import numpy as np
-from bricks import MainLoop, Model, function, tensor as T
+from bricks import MainLoop, Model, tensor as T
 from bricks.algorithms import Adam, GradientDescent
 from bricks.data import DataStream, IndexableDataset, Mapping, ShuffledScheme
 from bricks.extensions import *
@@ -39,16 +39,6 @@ def noisy(place):
         return batch[0] + rng.normal(0, 0.1, batch[0].shape), batch[1]
     return Mapping(DataStream(dataset, iteration_scheme=ShuffledScheme(50, 8)), add_noise)
 
-class Validation(SimpleExtension):
-    postponable = True
-
-    def before_training(self):
-        self.stream, self.evaluate = noisy("validation"), function(model.inputs, cost)
-
-    def do(self, which_callback, *args):
-        costs = [self.evaluate(**batch) for batch in self.stream.get_epoch_iterator(as_dict=True)]
-        self.main_loop.log.current_row["valid_cost"] = np.mean(costs)
-
 mlp = MLP([Tanh(), Softmax()], [5, 7, 3])
 mlp.initialize()
 cost = CategoricalCrossEntropy().apply(T.lvector("y"), mlp.apply(T.matrix("x")))
@@ -57,7 +47,9 @@ model = Model(cost)
 algorithm = GradientDescent(cost=cost, parameters=model.parameters, step_rule=Adam(0.05))
 loop = MainLoop(algorithm, noisy("reading"), model=model, extensions=[
     Checkpoint("run.bricks"), Pause(), FinishAfter(after_n_epochs=4),
-    Validation(before_first_epoch=True, after_epoch=True), Printing(), ProgressBar()])
+    DataStreamMonitoring([cost], noisy("validation"), prefix="valid"),
+    TrainingDataMonitoring([cost, algorithm.total_gradient_norm], prefix="train", after_epoch=True),
+    Printing(), ProgressBar()])
 loop.run()
 """
 
