@@ -1,0 +1,1 @@
+"""Bricks against JAX and PyTorch. Run it as ``python -m benchmarks [NAME ...]``."""

@@ -1,0 +1,47 @@
+"""Measure Bricks against JAX and PyTorch. The status is 1 if a case fails, but not if it misses its target."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from importlib.util import find_spec
+
+from . import report, rounds
+from .cases import select
+from .contenders import COMPILED, CONTENDERS
+
+
+def main() -> int:
+    keys = [contender.key for contender in CONTENDERS]
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help="a case, or a part of the names of several")
+    parser.add_argument("--only", action="append", choices=keys, help="run just this contender; may be repeated")
+    parser.add_argument("--quick", action="store_true", help="one short round, to see that everything runs")
+    parser.add_argument("--compile", action="store_true", help="also try torch.compile, which is slow to start")
+    options = parser.parse_args()
+    try:
+        cases = select(options.names)
+    except LookupError as error:
+        parser.error(str(error))
+    wanted = options.only or [key for key in keys if key != COMPILED.key]
+    contenders = [c for c in CONTENDERS if c.key in wanted or (c == COMPILED and options.compile)]
+    contenders = [c for c in contenders if any(c in case.contenders for case in cases)]
+    if not contenders:
+        parser.error("None of these contenders runs any of these cases.")
+    if missing := sorted({c.framework for c in contenders if not find_spec(c.framework)}):
+        parser.error(f"Cannot import {', '.join(missing)}. Run pip install -e '.[bench]', or pass --only bricks.")
+
+    count, seconds = (1, 0.05) if options.quick else (2, 0.5)
+    results = rounds.run(cases, contenders, count, seconds)
+    print(f"\n{report.table(cases, results)}\n\n{report.machine(contenders, results)}")
+    print("Ratio is the best peer's figure over that of Bricks. Needed is the highest figure that meets the target.")
+    print("All data is random; the epoch's has the shape of Fashion-MNIST.")
+    if len(contenders) == 1:
+        print("One contender ran, so its losses and weights were compared with nothing.")
+    if options.quick:
+        print("This was a quick run: the figures are rough.")
+    return bool(results.failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

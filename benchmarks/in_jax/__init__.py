@@ -1,0 +1,1 @@
+"""The benchmarks written with JAX."""
