@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from bricks import tensor
 from bricks.config import config
-from bricks.graph import as_op, grad, shared
+from bricks.graph import Lop, RandomStreams, Rop, as_op, grad, hessian, ifelse, jacobian, scan, shared, until
 
 if TYPE_CHECKING:
     from bricks.compile import function
@@ -14,7 +14,26 @@ if TYPE_CHECKING:
     from bricks.serialization import resuming
 
 __version__ = "0.1.0"
-__all__ = ["MainLoop", "Model", "TrainingLog", "as_op", "config", "function", "grad", "resuming", "shared", "tensor"]
+__all__ = [
+    "Lop",
+    "MainLoop",
+    "Model",
+    "RandomStreams",
+    "Rop",
+    "TrainingLog",
+    "as_op",
+    "config",
+    "function",
+    "grad",
+    "hessian",
+    "ifelse",
+    "jacobian",
+    "resuming",
+    "scan",
+    "shared",
+    "tensor",
+    "until",
+]
 
 # Imported on first use, which keeps `import bricks` quick.
 _LAZY = {"function": "compile", "Model": "core", "MainLoop": "loop", "TrainingLog": "loop", "resuming": "serialization"}

@@ -9,15 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from bricks.graph import PARAMETER, Node, ShapeError, SharedVariable, Variable, has_roles
+from bricks.graph import PARAMETER, Constant, Node, ShapeError, SharedVariable, Variable, has_roles
+from bricks.graph.arithmetic import switch_p
+from bricks.graph.conditional import ifelse_p
 from bricks.graph.dtypes import FLOATS, convert, promote
-from bricks.graph.elementwise import promoted
-from bricks.graph.identities import training_p
+from bricks.graph.elementwise import cast_p, promoted
+from bricks.graph.identities import tag_p, training_p
 from bricks.graph.leaves import as_tensor_variable, constant, input_variable, is_input
-from bricks.graph.node import format_shape
+from bricks.graph.node import format_shape, measure, produced_by
 from bricks.graph.origin import current_origin, derived_from
+from bricks.graph.replacement import substitute
 from bricks.graph.stabilize import stabilize
-from bricks.graph.traversal import leaves, sorted_nodes, substitute, transform
+from bricks.graph.traversal import leaves, sorted_nodes, transform
 from bricks.graph.views import specify_shape
 
 
@@ -169,8 +172,28 @@ def _check_use(inputs: list[Variable], results: list[Variable], on_unused_input:
         warnings.warn(message, stacklevel=4)
 
 
+def _decided(condition: Variable) -> bool | None:
+    """The value of a condition that is a constant scalar."""
+    while node := produced_by(condition, cast_p, measure, tag_p):
+        condition = node.inputs[0]
+    return (
+        bool(condition.value)
+        if isinstance(condition, Constant) and condition.ndim == 0 and condition.dtype == "bool"
+        else None
+    )
+
+
 def _fold_mode(results: list[Variable], updated: list[SharedVariable], training: bool | None) -> list[Variable]:
     def fold(node: Node, inputs: list[Variable]) -> list[Variable] | None:
+        if node.primitive in (switch_p, ifelse_p) and (decision := _decided(inputs[0])) is not None:
+            with derived_from(node.origin):
+                chosen = inputs[1 if decision else 2]
+                return (
+                    [chosen]
+                    if (chosen.ndim, chosen.broadcastable) == (node.output.ndim, node.output.broadcastable)
+                    and inputs[1].dims == inputs[2].dims
+                    else None
+                )
         if node.primitive is not training_p:
             return None
         if training is None and any(has_roles(x, [PARAMETER]) for x in updated):
@@ -181,5 +204,5 @@ def _fold_mode(results: list[Variable], updated: list[SharedVariable], training:
         with derived_from(node.origin):
             return [constant(bool(training))]
 
-    new = transform(results, fold)
+    new = transform(results, fold, deep=True)
     return [new[x] for x in results]

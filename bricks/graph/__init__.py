@@ -2,6 +2,8 @@
 
 from .annotations import Annotation, add_annotation, get_application_call, get_brick
 from .computation_graph import ComputationGraph
+from .conditional import ifelse
+from .derivatives import Lop, Rop, hessian, jacobian
 from .describe import describe
 from .external import as_op
 from .filter import VariableFilter
@@ -10,6 +12,7 @@ from .identities import training_mode
 from .leaves import Constant, SharedVariable, UninitializedError, shared
 from .node import Node, Primitive
 from .origin import RangeError, ShapeError
+from .random import RandomStreams
 from .roles import (
     ALGORITHM_BUFFER,
     ALGORITHM_HYPERPARAMETER,
@@ -24,11 +27,13 @@ from .roles import (
     OUTPUT,
     PARAMETER,
     PERSISTENT,
+    RANDOM_STATE,
     WEIGHT,
     Role,
     add_role,
     has_roles,
 )
+from .scan import scan, until
 from .variable import Variable
 
 __all__ = [
@@ -45,15 +50,19 @@ __all__ = [
     "OUTPUT",
     "PARAMETER",
     "PERSISTENT",
+    "RANDOM_STATE",
     "WEIGHT",
     "Annotation",
     "ComputationGraph",
     "Constant",
     "DisconnectedInputError",
+    "Lop",
     "Node",
     "Primitive",
+    "RandomStreams",
     "RangeError",
     "Role",
+    "Rop",
     "ShapeError",
     "SharedVariable",
     "UninitializedError",
@@ -67,6 +76,11 @@ __all__ = [
     "get_brick",
     "grad",
     "has_roles",
+    "hessian",
+    "ifelse",
+    "jacobian",
+    "scan",
     "shared",
     "training_mode",
+    "until",
 ]

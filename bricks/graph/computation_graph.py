@@ -9,13 +9,16 @@ from toolz import merge, unique
 
 from .annotations import annotations_of
 from .leaves import SharedVariable, is_input
+from .replacement import substitute
 from .roles import AUXILIARY, PARAMETER, has_roles
-from .traversal import sorted_nodes, substitute
+from .traversal import nested_variables, sorted_nodes
 from .variable import Variable
 
 
 class ComputationGraph:
     """The variables that some outputs depend on, with the auxiliary variables and updates of their annotations.
+
+    ``variables`` includes those inside loops, which ``scan_variables`` lists alone.
 
     >>> from bricks import tensor as T
     >>> x = T.vector("x")
@@ -40,9 +43,13 @@ class ComputationGraph:
         annotations: dict[int, Any] = {}
         self.updates: dict[Variable, Variable] = {}
         self._attached: dict[Variable, Variable] = {}
+        self.scan_variables: list[Variable] = []
         roots = self.outputs
         while roots:
-            touched = [x for node in sorted_nodes(roots, found) for x in (*node.inputs, *node.outputs)]
+            nodes = sorted_nodes(roots, found)
+            inner = {node: nested_variables(node) for node in nodes}
+            self.scan_variables += [x for variables in inner.values() for x in variables]
+            touched = [x for node in nodes for x in (*node.inputs, *inner[node], *node.outputs)]
             fresh = [x for x in unique([*touched, *roots]) if x not in found]
             found.update(dict.fromkeys(fresh))
             recorded = unique((x.tag.successors for x in fresh if x.has_tag and hasattr(x.tag, "successors")), key=id)

@@ -12,7 +12,7 @@ from .traversal import sorted_variables
 from .variable import Variable
 
 # These only word an error, so two graphs that differ in them compute the same.
-_WORDING = ("message", "problem", "remedy")
+_WORDING = ("message", "problem", "remedy", "body")
 
 
 def describe(outputs: Variable | Iterable[Variable]) -> list[str]:
@@ -25,13 +25,12 @@ def describe(outputs: Variable | Iterable[Variable]) -> list[str]:
     return v1
     """
     outputs = [outputs] if isinstance(outputs, Variable) else list(outputs)
-    return _Describer().lines(outputs)
+    return _Describer({}, {}).lines(outputs)
 
 
 class _Describer:
-    def __init__(self) -> None:
-        self.names: dict[Variable, str] = {}
-        self.symbols: dict[Atom, str] = {}
+    def __init__(self, symbols: dict[Atom, str], names: dict[Variable, str]) -> None:
+        self.symbols, self.names = symbols, names
 
     def lines(self, outputs: list[Variable]) -> list[str]:
         lines = []
@@ -41,6 +40,9 @@ class _Describer:
             elif x not in self.names:
                 self.names[x] = f"v{len(lines)}"
                 lines.append(f"{self.names[x]}: {x.dtype}[{', '.join(map(self.show, x.dims))}] = {self.source(x)}")
+                if x.owner and x.index == 0 and (body := x.owner.params.get("body")):
+                    inner = _Describer(self.symbols, {y: f"a{position}" for position, y in enumerate(body.inputs)})
+                    lines += ["    " + line for line in inner.lines(list(body.outputs))]
         return [*lines, "return " + ", ".join(self.names[x] for x in outputs)]
 
     def source(self, x: Variable) -> str:

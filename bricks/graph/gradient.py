@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
+from .conditional import Guard, find_guards, guard_of_use, only_if_taken
 from .dtypes import FLOATS
 from .elementwise import as_float, cast
 from .identities import stop_gradient_p
@@ -100,21 +101,29 @@ def backpropagate(
     targets: Sequence[Variable],
     constants: Collection[Variable] = (),
     fixed: Collection[Variable] = (),
+    boundary: Collection[Variable] = (),
 ) -> list[Variable | None]:
-    """Pull the seeds' gradients back to the targets. ``None`` stands for zero."""
-    nodes = sorted_nodes(list(seeds))
-    active = active_variables(nodes, targets)
+    """Pull the seeds' gradients back to the targets, looking no further than ``boundary``. ``None`` stands for zero."""
+    nodes = sorted_nodes(list(seeds), boundary)
+    active, guards = active_variables(nodes, targets), find_guards(nodes, seeds)
     gradients = dict(seeds)
+
+    def guard(x: Variable) -> Guard:
+        return guards.get(x.owner, ()) if x.owner else ()
+
     for node in reversed(nodes):
         flowing = [None if y in constants else gradients.get(y) for y in node.outputs]
         if not (any(g is not None for g in flowing) and node.primitive.gradient) or active.isdisjoint(node.inputs):
             continue
+        wanted = [x in active and x not in fixed for x in node.inputs]
+        options = {"wanted": wanted} if node.primitive.selective else {}
         with derived_from(node.origin):
-            for x, g in zip(node.inputs, node.primitive.gradient(node, *flowing), strict=False):
-                if g is not None and x in active and x not in fixed:
-                    g = fitted(g, x)
+            for position, g in enumerate(node.primitive.gradient(node, *flowing, **options)):
+                if g is not None and wanted[position]:
+                    x = node.inputs[position]
+                    g = only_if_taken(fitted(g, x), x, guard_of_use(node, position, guard(node.output)), guard(x))
                     gradients[x] = gradients[x] + g if x in gradients else g
-    return [gradients.get(x) for x in targets]
+    return [only_if_taken(gradients[x], x, guard(x), ()) if x in gradients else None for x in targets]
 
 
 def active_variables(nodes: Sequence[Node], targets: Iterable[Variable]) -> set[Variable]:

@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from .conditional import find_guards, is_taken
 from .leaves import Constant, SharedVariable
 from .node import Node, measure
-from .sizes import Dim, Symbol, as_symbol
+from .sizes import Dim, Symbol, as_symbol, symbols_of, value_of
 from .traversal import sorted_nodes
 from .variable import Variable
+from .views import size_of
 
 
 def bind_shapes(inputs: Sequence[Variable], arrays: Sequence[np.ndarray]) -> dict[Symbol, Dim]:
@@ -46,16 +48,19 @@ def interpret(outputs: Sequence[Variable], given: Mapping[Variable, Any], sizes:
     """The values of ``outputs``, from those of the inputs."""
     values = dict(given)
     nodes = sorted_nodes(outputs, given)
+    guards = find_guards(nodes, outputs)
     last_use = {x: node for node in nodes for x in node.inputs} | dict.fromkeys(outputs)
+    sizes.update(dict.fromkeys(symbols_of(*(n.output.formula or 0 for n in guards if n.primitive is measure)), 0))
 
-    def value(x: Variable) -> np.ndarray:
-        if x in values:
-            return values[x]
-        assert isinstance(x, Constant | SharedVariable), f"{x!r} has no value"
-        return x.value if isinstance(x, Constant) else x.storage
+    def value(x: Variable) -> Any:
+        """``None`` for a variable of a branch that was not taken."""
+        return x.value if isinstance(x, Constant) else x.storage if isinstance(x, SharedVariable) else values.get(x)
 
     for node in nodes:
-        values.update(zip(node.outputs, evaluate_node(node, [value(x) for x in node.inputs], sizes), strict=True))
+        if node.primitive is size_of and value(node.inputs[0]) is None:
+            values[node.output] = np.asarray(value_of(node.output.formula or 0, sizes))
+        elif is_taken(guards.get(node, ()), sizes):
+            values.update(zip(node.outputs, evaluate_node(node, [value(x) for x in node.inputs], sizes), strict=True))
         for x in node.inputs:
             if last_use[x] is node:
                 values.pop(x, None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,7 @@ from .sizes import Dim, Symbol, is_nonnegative, substitute, symbols_of
 from .variable import Type, Variable
 
 PRIMITIVES: dict[str, Primitive] = {}
+next_serial = itertools.count().__next__
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,8 @@ class Primitive:
     ``infer(node, *inputs, **params)`` gives the type of the output, or a list of types, and states its conditions
     with ``node.require``. ``evaluate(*arrays, **params)`` is the NumPy meaning. ``gradient(node, *output_gradients)``
     gives a gradient or ``None`` for each leading input. Inputs from ``sizes_from`` on are sizes. A ``contextual``
-    primitive is evaluated as ``evaluate(node, symbol_values, *arrays)``.
+    primitive is evaluated as ``evaluate(node, symbol_values, *arrays)``. The gradient of a ``selective`` one is also
+    told which inputs are ``wanted``. ``adapt(inputs, params)`` may change both before a node is made.
     """
 
     name: str
@@ -73,6 +76,8 @@ class Primitive:
     gradient: Callable[..., Sequence[Variable | None]] | None = None
     sizes_from: int | None = None
     contextual: bool = False
+    selective: bool = False
+    adapt: Callable[..., tuple[Sequence[Variable], dict[str, Any]]] | None = None
 
     def __post_init__(self) -> None:
         PRIMITIVES[self.name] = self
@@ -94,11 +99,14 @@ def _primitive(name: str) -> Primitive:
 class Node:
     """One application of a primitive."""
 
-    __slots__ = ("inputs", "origin", "outputs", "params", "primitive", "requirements")
+    __slots__ = ("inputs", "origin", "outputs", "params", "primitive", "requirements", "serial")
 
     def __init__(self, primitive: Primitive, inputs: Sequence[Variable], params: dict[str, Any]) -> None:
         if (first := primitive.sizes_from) is not None:
             inputs = [*inputs[:first], *map(measured, inputs[first:])]
+        if primitive.adapt:
+            inputs, params = primitive.adapt(inputs, params)
+        self.serial = next_serial()
         self.primitive, self.inputs, self.params = primitive, tuple(inputs), params
         self.origin: Origin = current_origin()
         self.requirements: tuple[Requirement, ...] = ()
@@ -135,12 +143,19 @@ class Node:
         """The same operation on other inputs, with this one's origin, names and tags."""
         if not params and all(new is old for new, old in zip(inputs, self.inputs, strict=True)):
             return self
+        return self.copied(inputs, **params)
+
+    def copied(self, inputs: Sequence[Variable], **params: Any) -> Node:
+        """As ``rebuilt``, but always a new node."""
         node = _build(self.primitive, inputs, self.params | params, self.origin)
-        for new, old in zip(node.outputs, self.outputs, strict=False):
+        node.take_labels(self)
+        return node
+
+    def take_labels(self, other: Node) -> None:
+        for new, old in zip(self.outputs, other.outputs, strict=False):
             new.name = old.name
             if old.has_tag:
                 new.tag = copy.copy(old.tag)
-        return node
 
     # Inputs are pickled as (node, index), and a variable pickles its ancestors first, so that nothing recurses.
     def __reduce__(self) -> tuple[Any, ...]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from .variable import Variable
 
@@ -33,6 +34,7 @@ WEIGHT = Role("WEIGHT", (PARAMETER,))
 FILTER = Role("FILTER", (WEIGHT,))
 BIAS = Role("BIAS", (PARAMETER,))
 INITIAL_STATE = Role("INITIAL_STATE", (PARAMETER,))
+RANDOM_STATE = Role("RANDOM_STATE")
 ALGORITHM_STATE = Role("ALGORITHM_STATE", (PERSISTENT,))
 ALGORITHM_HYPERPARAMETER = Role("ALGORITHM_HYPERPARAMETER", (ALGORITHM_STATE,))
 ALGORITHM_BUFFER = Role("ALGORITHM_BUFFER", (ALGORITHM_STATE,))
@@ -40,13 +42,22 @@ ALGORITHM_BUFFER = Role("ALGORITHM_BUFFER", (ALGORITHM_STATE,))
 
 def add_role(variable: Variable, role: Role) -> None:
     """Give a variable a role, which takes the place of any more general one that it has."""
-    if not isinstance(role, Role):
-        raise TypeError(f"Expected a role such as bricks.graph.WEIGHT, but got {role!r}.")
     if not has_roles(variable, [role]):
         variable.tag.roles = [old for old in variable.tag.roles if not role.implies(old)] + [role]
 
 
-def has_roles(variable: Variable, roles: Iterable[Role], match_all: bool = False) -> bool:
+def as_roles(roles: Role | Iterable[Role]) -> list[Role]:
+    """One role or several, as a list."""
+    listed: list[Any] = list(roles) if isinstance(roles, Iterable) and not isinstance(roles, str) else [roles]
+    for role in listed:
+        if not isinstance(role, Role):
+            raise TypeError(f"Expected a role such as bricks.graph.WEIGHT, but got {role!r}.")
+    return listed
+
+
+def has_roles(variable: Variable, roles: Role | Iterable[Role], match_all: bool = False) -> bool:
     """Whether the variable has any of these roles or, with ``match_all``, every one."""
+    if not isinstance(variable, Variable):
+        raise TypeError(f"Only symbolic variables have roles, but got {type(variable).__name__}.")
     own = variable.tag.roles if variable.has_tag else ()
-    return (all if match_all else any)(any(role.implies(wanted) for role in own) for wanted in roles)
+    return (all if match_all else any)(any(role.implies(wanted) for role in own) for wanted in as_roles(roles))

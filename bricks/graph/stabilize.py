@@ -1,14 +1,20 @@
-"""The transform that replaces logarithms of probabilities by expressions in the logits."""
+"""The transform that ``grad`` and ``function`` both start with.
+
+It replaces logarithms of probabilities by expressions in the logits, and the last row of a loop's stacked states by
+the final state. Either must happen before differentiating, or the gradient would keep what it removes.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Container, Sequence
 
-from .arithmetic import add_p, neg_p, sub_p
+from .arithmetic import add_p, minimum, neg_p, sub_p
+from .body import Body
 from .dtypes import FLOATS
 from .elementwise import cast_p, uniform_value
 from .identities import check_range_p, tag_p
 from .indexing import subtensor_p
+from .loop import history_p, scan_p
 from .node import Node, produced_by
 from .origin import derived_from
 from .reductions import log_softmax_p, softmax_p
@@ -19,7 +25,7 @@ from .variable import Variable
 from .views import broadcast_p, dimshuffle_p, reshape_p, specify_p
 
 # These move or pick the elements of their first input, so a logarithm can be taken before them instead of after.
-_TRANSPARENT = {tag_p, subtensor_p, dimshuffle_p, reshape_p, broadcast_p, specify_p, slice_p, gather_p}
+_TRANSPARENT = {tag_p, subtensor_p, dimshuffle_p, reshape_p, broadcast_p, specify_p, slice_p, gather_p, history_p}
 
 
 def stabilize(outputs: Sequence[Variable], barriers: Container[Variable] = ()) -> dict[Variable, Variable]:
@@ -31,13 +37,29 @@ def stabilize(outputs: Sequence[Variable], barriers: Container[Variable] = ()) -
 
     def rewrite(node: Node, inputs: list[Variable]) -> Sequence[Variable] | None:
         stable.update(zip(node.inputs, inputs, strict=True))
-        if node.primitive not in (log_p, log1p_p):
+        if node.primitive not in (log_p, log1p_p, slice_p):
             return None
         with derived_from(node.origin):
-            result = _Logarithm(stable, barriers).of(node.inputs[0], plus_one=node.primitive is log1p_p)
+            if node.primitive is slice_p:
+                result = _last_state(node, stable, barriers)
+            else:
+                result = _Logarithm(stable, barriers).of(node.inputs[0], int(node.primitive is log1p_p), 1)
         return None if result is None else [result]
 
-    return transform(outputs, rewrite)
+    return transform(outputs, rewrite, deep=True)
+
+
+def _last_state(node: Node, stable: dict[Variable, Variable], barriers: Container[Variable]) -> Variable | None:
+    """``states[-1:]`` as the final carry."""
+    x, *bounds = node.inputs
+    if node.params != {"axis": 0, "step": 1, "given": (True, False)} or bounds[0].formula != -1:
+        return None
+    while x not in barriers and (inner := produced_by(x, tag_p, history_p)):
+        if inner.primitive is history_p:
+            stack, last = (stable[y] for y in inner.inputs)
+            return broadcast_p(last[None], minimum(stack.shape[0], 1), axes=(0,))
+        x = inner.inputs[0]
+    return None
 
 
 class _Logarithm:
@@ -46,9 +68,9 @@ class _Logarithm:
     def __init__(self, stable: dict[Variable, Variable], barriers: Container[Variable]) -> None:
         self.stable, self.barriers = stable, barriers
 
-    def of(self, x: Variable, plus_one: bool) -> Variable | None:
-        # The logarithm wanted is that of `offset + sign * x`.
-        offset, sign, path = int(plus_one), 1, []
+    def of(self, x: Variable, offset: int, sign: int) -> Variable | None:
+        """``log(offset + sign * x)``, if it has a better form."""
+        path = []
         while (node := x.owner) and x not in self.barriers:
             operand = node.inputs[0] if node.inputs else x
             keeps_floats = node.primitive is cast_p and operand.dtype in FLOATS and x.dtype in FLOATS
@@ -59,12 +81,14 @@ class _Logarithm:
             elif (other := _beside_one(node)) and (offset, sign) == (0, 1):
                 offset, sign, operand = 1, -1 if node.primitive is sub_p else 1, other
             else:
-                return self._rebuild(self._at_source(node, offset, sign), path, node)
+                return self._rebuild(self._at_source(x, node, offset, sign), path, offset + sign <= 1)
             x = operand
         return None
 
-    def _at_source(self, node: Node, offset: int, sign: int) -> Variable | None:
-        z = self.stable[node.inputs[0]] if node.inputs else node.output
+    def _at_source(self, x: Variable, node: Node, offset: int, sign: int) -> Variable | None:
+        if node.primitive is scan_p:
+            return self._inside_loop(self.stable.get(x, x), offset, sign)
+        z = self.stable.get(node.inputs[0], node.inputs[0]) if node.inputs else x
         if node.primitive is softmax_p and (offset, sign) == (0, 1):
             return log_softmax_p(z, **node.params)
         if node.primitive is sigmoid_p and (offset, sign) in ((0, 1), (1, -1)):
@@ -73,13 +97,25 @@ class _Logarithm:
             return softplus(z)
         return None
 
-    def _rebuild(self, result: Variable | None, path: list[Node], source: Node) -> Variable | None:
-        checks = [node for node in path if node.primitive is check_range_p]
-        if result is None or (checks and source.primitive is exp_p):
+    def _inside_loop(self, stack: Variable, offset: int, sign: int) -> Variable | None:
+        """Let the loop stack the logarithms too. The compiler merges it with the loop that it was copied from."""
+        node = stack.owner
+        assert node is not None
+        body, end = node.params["body"], len(node.outputs) - node.params["until"]
+        if not node.params["carries"] <= stack.index < end:
+            return None
+        if (inner := _Logarithm({}, ()).of(body.outputs[stack.index], offset, sign)) is None:
+            return None
+        return node.copied(
+            node.inputs, body=Body(body.inputs, (*body.outputs[:end], inner, *body.outputs[end:]))
+        ).outputs[end]
+
+    def _rebuild(self, result: Variable | None, path: list[Node], is_probability: bool) -> Variable | None:
+        if result is None or (not is_probability and any(node.primitive is check_range_p for node in path)):
             return None
         for node in reversed(path):
-            if node.primitive not in (tag_p, check_range_p):
-                result = node.primitive(result, *(self.stable[x] for x in node.inputs[1:]), **node.params)
+            if node.primitive not in (tag_p, check_range_p, history_p):
+                result = node.primitive(result, *(self.stable.get(x, x) for x in node.inputs[1:]), **node.params)
         return result
 
 

@@ -34,7 +34,7 @@ class Tag:
         return tag
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in self.__dict__.items() if key not in ("measured", "evaluators")}
+        return {key: value for key, value in self.__dict__.items() if key not in ("measured", "decided", "evaluators")}
 
     if TYPE_CHECKING:
 
@@ -139,15 +139,31 @@ class Variable:
     def __array__(self, *args: Any, **kwargs: Any) -> Any:
         raise TypeError(f"{self} is symbolic, so NumPy cannot read it. Use bricks.tensor, .eval() or .get_value().")
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
+    def __float__(self) -> float:
+        raise TypeError(f"{self} is symbolic, so it has no value yet. Use bricks.tensor, .eval() or .get_value().")
+
+    __int__ = __index__ = __float__
+
+    # A leaf's tag or default update can lead back to operations on that leaf. So a leaf has its type before the rest
+    # of its state, and all leaves come before any node.
+    def __reduce__(self) -> tuple[Any, ...]:
         from .traversal import sorted_nodes
 
-        return (_last_output, (sorted_nodes([self]), self.index)) if self.owner else super().__reduce_ex__(protocol)
+        if self.owner is None:
+            return _bare_leaf, (type(self), self.type), self.__dict__
+        nodes = sorted_nodes([self])
+        return _last_output, ([x for node in nodes for x in node.inputs if x.owner is None], nodes, self.index)
 
     def __repr__(self) -> str:
         dims = ", ".join(str(dim) if isinstance(dim, int) else "?" for dim in self.dims)
         return self.name or f"<{self.owner.primitive.name + ' ' if self.owner else ''}{self.dtype}[{dims}]>"
 
 
-def _last_output(nodes: list[Node], index: int) -> Variable:
+def _bare_leaf(cls: type[Variable], type_: Type) -> Variable:
+    leaf = cls.__new__(cls)
+    Variable.__init__(leaf, type_)
+    return leaf
+
+
+def _last_output(leaves: list[Variable], nodes: list[Node], index: int) -> Variable:
     return nodes[-1].outputs[index]

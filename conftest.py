@@ -1,0 +1,2 @@
+# Without this, pytest would load the first module with doctests twice, and so define its primitives twice.
+import bricks  # noqa: F401
