@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 from importlib.util import find_spec
+from time import monotonic
 
 from . import report, rounds
 from .cases import select
@@ -31,9 +32,11 @@ def main() -> int:
     if missing := sorted({c.framework for c in contenders if not find_spec(c.framework)}):
         parser.error(f"Cannot import {', '.join(missing)}. Run pip install -e '.[bench]', or pass --only bricks.")
 
-    count, seconds = (1, 0.05) if options.quick else (2, 0.5)
+    count, seconds = (1, 0.05) if options.quick else (2, 0.4)
+    start = monotonic()
     results = rounds.run(cases, contenders, count, seconds)
     print(f"\n{report.table(cases, results)}\n\n{report.machine(contenders, results)}")
+    print(f"The run took {monotonic() - start:.0f} s.")
     print("Ratio is the best peer's figure over that of Bricks. Needed is the highest figure that meets the target.")
     print("All data is random; the epoch's has the shape of Fashion-MNIST.")
     if len(contenders) == 1:

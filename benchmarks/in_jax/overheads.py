@@ -25,7 +25,7 @@ def identity(value: np.ndarray) -> Callable[[], object]:
 
 
 def epoch_time(model: MLP, features: np.ndarray, targets: np.ndarray, seconds: float) -> float:
-    """No loss is read back."""
+    """No loss is read back, so JAX may run a step while Python gathers the next batch."""
     update, state = jitted_step(partial(loss, model), model.weights(), Rule(model.rule))
     random, targets = np.random.default_rng(0), targets.astype("int32")
 
