@@ -28,8 +28,9 @@ BRICKS = Contender("bricks", "Bricks", "bricks")
 JAX = Contender("jax", "JAX", "jax")
 TORCH = Contender("torch", "PyTorch", "torch")
 COMPILED = Contender("compile", "torch.compile", "torch")
+LIBRARY_LSTM = Contender("lstm", "nn.LSTM", "torch", builder="library_lstm")
 PEERS = (JAX, TORCH, COMPILED)
-CONTENDERS = (BRICKS, *PEERS)
+CONTENDERS = (BRICKS, *PEERS, LIBRARY_LSTM)
 
 # The first two slow OpenBLAS down. The third would charge a source checkout for compiling Python at each import.
 _UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PYTHONDONTWRITEBYTECODE")

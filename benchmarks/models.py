@@ -38,7 +38,7 @@ class Program(NamedTuple):
     index_dtype: str = "int64"
 
 
-def _generator(label: str) -> np.random.Generator:
+def generator(label: str) -> np.random.Generator:
     return np.random.default_rng(zlib.crc32(label.encode()))
 
 
@@ -61,7 +61,7 @@ class Model(ABC):
     def weights(self) -> Weights:
         """None is zero, so that a term that one framework left out shows in the first loss."""
         return {
-            name: _generator(name).standard_normal(shape, "float32") * (shape[0] ** -0.5 if len(shape) > 1 else 0.1)
+            name: generator(name).standard_normal(shape, "float32") * (shape[0] ** -0.5 if len(shape) > 1 else 0.1)
             for name, shape in self.shapes().items()
         }
 
@@ -97,7 +97,7 @@ class MLP(Model):
         return shapes
 
     def examples(self, count: int) -> Batch:
-        random = _generator("examples")
+        random = generator("examples")
         return random.random((count, self.dims[0]), "float32"), random.integers(self.dims[-1], size=count)
 
     def batches(self) -> list[Batch]:

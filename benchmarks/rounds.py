@@ -59,7 +59,7 @@ def run(cases: list[Case], contenders: list[Contender], rounds: int, seconds: fl
             with Round(jax_cache) as current:
                 for case in cases:
                     entered = [contender for contender in case.contenders if contender in contenders]
-                    if not entered or case.name in results.failed:
+                    if not entered or case.name in results.failed or (case.once and number > 1):
                         continue
                     print(f"Round {number} of {rounds}: {case.name}", file=sys.stderr)
                     try:
@@ -81,7 +81,7 @@ def _prepare(current: Round, case: Case, entered: list[Contender], results: Resu
     """Fill the cache for a warm case, and compare the contenders on a step."""
     if case.process == "warm":
         for contender in entered:
-            current.ask(contender, "warm", case.job, case.subject, 0)
+            current.ask(contender, "shared", case.job, case.subject, 0)
     alike = [contender for contender in entered if not contender.builder]
     if case.job is jobs.step and alike:
         trials = {contender: current.ask(contender, "shared", jobs.trial, case.subject) for contender in alike}
