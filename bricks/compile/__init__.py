@@ -2,7 +2,7 @@
 
 from .c.toolchain import CompilerError
 from .function import Function, evaluate, function
-from .passes.simplify import Rule, rule
+from .passes.rules import Rule, rule
 from .pipeline import RULES
 from .program import MissingInputError, UnusedInputError
 

@@ -11,7 +11,7 @@ from bricks.graph.traversal import leaves
 
 from .c.executable import Executable
 from .oracle import Oracle
-from .passes.simplify import Rule
+from .passes.rules import Rule
 from .program import Program, build_program
 
 

@@ -169,6 +169,7 @@ class _Group:
 
     def __init__(self, seed: Stage) -> None:
         self.kernel = Kernel(seed.domain[:-1], [Phase(seed.domain[-1] if seed.domain else None, [seed])])
+        self.kernel.guard = seed.guard or ()
         self.phase_of = {seed: 0}
         self.size = len(seed.expressions)
         self.buffers = {*seed.reads, *seed.writes}
@@ -183,6 +184,7 @@ class _Group:
         extent = None if per_row or not stage.domain else stage.domain[-1]
         if (
             self.closed
+            or (stage.guard or ()) != self.kernel.guard
             or _needs_own_kernel(stage)
             or isinstance(stage.value, Product)
             or not (per_row or stage.domain[:-1] == rows)

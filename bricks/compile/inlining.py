@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from bricks.graph import Constant, Node, Variable
+from bricks.graph.conditional import ifelse_p
 from bricks.graph.creation import iota_p
 from bricks.graph.elementwise import Elementwise, cast_p
 from bricks.graph.identities import check_range_p
@@ -40,6 +41,8 @@ def _reads_each_once(node: Node, position: int) -> bool:
         return _varying(x) == _varying(node.output)
     if primitive is gather_p:
         return position == 0 and _picks_from_each_row(node)
+    if primitive is ifelse_p:
+        return position > 0
     if primitive is scatter_p:
         return position < 2
     return primitive in (reduce_p, concatenate_p, pad_p)

@@ -13,13 +13,15 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from bricks.graph import Node
+from bricks.graph.conditional import Guard
 from bricks.graph.elementwise import Elementwise
 from bricks.graph.node import Requirement
 from bricks.graph.origin import Origin
 from bricks.graph.sizes import Call, Dim, Symbol, ceil_divide, from_terms, product, symbols_of, terms_of
 
 THREADS = Symbol("threads")
-TASK = Symbol("task")
+TASK = Symbol("task")  # Within one kernel.
+WORKER = Symbol("worker")  # Within a block that runs on some of the rows.
 
 
 class LoopIndex(Symbol):
@@ -49,6 +51,7 @@ class Space(Enum):
     INPUT = "input"
     FIXED = "fixed"  # A shared variable or a constant.
     OUTPUT = "output"
+    WINDOW = "window"  # Part of a buffer of an enclosing block: `source` is that buffer and where the part starts.
 
 
 def contiguous_strides(dims: Sequence[Dim]) -> tuple[Dim, ...]:
@@ -68,6 +71,7 @@ class Buffer:
         self.strides = contiguous_strides(self.dims)
         self.offset: Dim = 0
         self.pitch: Dim = 0
+        self.packed = False
         self.elements = product(self.dims)
 
     def position(self, index: Sequence[Dim]) -> Dim:
@@ -184,6 +188,7 @@ class Step:
     reads: Sequence[Buffer] = ()
     writes: Sequence[Buffer] = ()
     can_fail = False
+    guard: tuple[tuple[Dim, bool], ...] | None = None  # Sizes that must be nonzero, or zero, for the step to run.
 
 
 class Mode(Enum):
@@ -293,6 +298,41 @@ class Require(Step):
 
     def __init__(self, conditions: Sequence[tuple[Dim, Requirement]]) -> None:
         self.conditions = conditions
+
+
+class Pack(Step):
+    """Copy a matrix into the order in which products read their right operand."""
+
+    def __init__(self, node: Node, source: View, target: Buffer) -> None:
+        self.source, self.origin, self.reads, self.writes = source, node.origin, [source.buffer], [target]
+
+
+@dataclass(eq=False)
+class Loop(Step):
+    """Run a block for each ``step`` below ``length``. If it sets ``stop``, end there and write the count to ``steps``."""
+
+    block: Block
+    step: Symbol
+    length: Dim
+    reverse: bool
+    stop: Buffer | None
+    steps: Buffer | None
+    can_fail = True
+
+
+@dataclass(eq=False)
+class ByRows(Step):
+    """Run a block in several tasks, each on ``count`` of the ``rows``, from ``first`` on."""
+
+    block: Block
+    rows: Symbol
+    first: Symbol
+    count: Symbol
+    can_fail = True
+
+
+def conditions(guard: Guard) -> tuple[tuple[Dim, bool], ...]:
+    return tuple((condition.formula or 0, side) for condition, side in guard)
 
 
 class Barrier(Step):

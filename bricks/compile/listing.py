@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from toolz import unique
 from bricks.graph import describe
 from bricks.graph.sizes import Dim, render
 
-from .ir import Apply, Block, Buffer, Kernel, Mode, Product, Space, Step
+from .ir import Apply, Block, Buffer, ByRows, Kernel, Loop, Mode, Product, Space, Step
 from .memory import plan_memory, size_in_bytes
 from .pipeline import Compilation
 
@@ -47,6 +48,8 @@ def explain(compilation: Compilation) -> dict[str, str]:
 
 
 def _name(buffer: Buffer, names: dict[Buffer, str]) -> str:
+    if buffer.space is Space.WINDOW:
+        return _name(buffer.source[0], names)
     if buffer.space is Space.FIXED:
         return repr(buffer.source)
     return names.setdefault(
@@ -57,25 +60,31 @@ def _name(buffer: Buffer, names: dict[Buffer, str]) -> str:
 def _kernels(block: Block, names: dict[Buffer, str]) -> str:
     lines = []
     for number, step in enumerate(block.steps):
-        reads = [_name(b, names) for b in unique(step.reads) if b.space is not Space.REGISTER]
-        writes = [_name(b, names) for b in step.writes if b.space is not Space.REGISTER]
-        lines += [f"{number}. {_placed(step)}", f"     {', '.join(reads)} -> {', '.join(writes)}"][
-            : 1 + bool(reads or writes)
-        ]
+        reads, writes = (
+            [_name(b, names) for b in unique(group) if b.space is not Space.REGISTER]
+            for group in (step.reads, step.writes)
+        )
+        lines.append(f"{number}. {_placed(step)}{' (in a branch)' * bool(step.guard)}")
+        lines += [f"     {', '.join(reads)} -> {', '.join(writes)}"] * bool(reads or writes)
+        if isinstance(step, Loop | ByRows):
+            lines.append(textwrap.indent(_kernels(step.block, names), "    "))
     return "\n".join(lines)
 
 
 def _memory(block: Block, names: dict[Buffer, str]) -> str:
     slots = [tenants for region in plan_memory(block).values() for tenants in region.slots]
-    return "\n".join(
+    lines = [
         f"slot {number}: " + ", ".join(f"{_name(b, names)} ({render(size_in_bytes(b), repr)} bytes)" for b in tenants)
         for number, tenants in enumerate(slots)
-    )
+    ]
+    for step in block.steps:
+        if isinstance(step, Loop | ByRows):
+            lines += [f"in {_placed(step)}:", textwrap.indent(_memory(step.block, names), "    ")]
+    return "\n".join(lines)
 
 
-def profile_table(steps: Sequence[Step], seconds: Any) -> str:
-    """The time that each step has taken over all calls so far."""
-    total = seconds.sum() or 1
-    return "\n".join(
-        f"{1e3 * s:10.3f} ms {s / total:6.1%}  {_placed(step)}" for step, s in zip(steps, seconds, strict=True)
-    )
+def profile_table(steps: Sequence[tuple[int, Step]], seconds: Any) -> str:
+    """The time that each step has taken over all calls so far, indented by how deep in loops it is."""
+    rows = list(zip(steps, seconds, strict=True))
+    total = sum(s for (depth, _), s in rows if depth == 0) or 1
+    return "\n".join(f"{1e3 * s:10.3f} ms {s / total:6.1%}  {'  ' * depth}{_placed(step)}" for (depth, step), s in rows)

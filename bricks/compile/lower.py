@@ -9,6 +9,7 @@ import numpy as np
 
 from bricks.graph import Constant, Node, Primitive, Variable
 from bricks.graph.body import Body
+from bricks.graph.conditional import find_guards
 from bricks.graph.creation import iota_p
 from bricks.graph.dtypes import FLOATS
 from bricks.graph.elementwise import Elementwise, cast_p
@@ -24,11 +25,13 @@ from bricks.graph.slicing import gather_p, pad_p, scatter_p, window
 from bricks.graph.traversal import sorted_nodes
 from bricks.graph.views import reshape_p
 
-from . import ir
+from . import control, ir
+from .fusion import schedule
 from .inlining import choose_inlined, count_reads
 from .ir import Apply, Buffer, Expr, Integer, Literal, Load, Lookup, Mode, Space, Stage, View, loop_index
 from .passes.movement import counted_axis
 from .passes.resolve import require_p
+from .shaping import finish_kernels
 from .views import VIEWS, Index, broadcast_index, operand_index, placed
 
 
@@ -46,8 +49,15 @@ def identity_of(operator: str, dtype: str) -> Any:
     return low if operator == "maximum" else high
 
 
+def lower(body: Body, inputs: list[Buffer], results: list[Buffer], state: Sequence[Variable], atomic: bool) -> ir.Block:
+    """A scheduled block that writes the body's first outputs to ``results``, and the rest over ``state``."""
+    steps = schedule(Lowering(body, inputs, results, state).steps, atomic)
+    finish_kernels(steps)
+    return ir.Block(inputs, results, steps)
+
+
 class Lowering:
-    """Lowers one body. Its first outputs go to ``results``, and the rest overwrite ``state``."""
+    """Lowers one body to ``steps``, in the order of its nodes."""
 
     def __init__(self, body: Body, inputs: Sequence[Buffer], results: Sequence[Buffer], state: Sequence[Any]) -> None:
         self.steps: list[ir.Step] = []
@@ -62,18 +72,26 @@ class Lowering:
         updates = [(x, self.stored(target)) for x, target in zip(body.outputs[len(results) :], state, strict=True)]
         self.in_place = {x: buffer for x, buffer in updates if self._scatters_into(x, buffer)}
 
+        self.guards = find_guards(nodes, body.roots)
+
         for node in nodes:
+            known = len(self.steps)
             if node.primitive in LOWERINGS:
                 LOWERINGS[node.primitive](self, node)
-            if node.primitive not in LOWERINGS or node.primitive is check_range_p:
-                if node.output not in self.inlined:
-                    self.memory(node.output)
+            if (node.primitive not in LOWERINGS or node.primitive is check_range_p) and node.output not in self.inlined:
+                self.memory(node.output)
+            for step in self.steps[known:]:
+                step.guard = ir.conditions(self.guards.get(node, ())) if step.guard is None else step.guard
         for x, buffer in returned:
             if self.buffers.get(x) is not buffer:
                 self.store(x, buffer)
         for x, buffer in updates:
             if x not in self.in_place and self.buffers.get(x) is not buffer:
                 self._overwrite(x, buffer)
+
+    @staticmethod
+    def nested(body: Body, inputs: list[Buffer], results: list[Buffer], state: Sequence[Variable]) -> ir.Block:
+        return lower(body, inputs, results, state, atomic=False)
 
     def _splits_rows_of_product(self, node: Node) -> bool:
         """A product whose rows are only regrouped is computed in that shape, so that what follows can fuse with it."""
@@ -110,6 +128,7 @@ class Lowering:
             domain, index = domain_of(x.dims)
             value = self.element(x, index)
             self.steps.append(Stage(domain, value, Load(self.allocate(x), index), x.owner))
+            self.steps[-1].guard = ir.conditions(self.guards.get(x.owner, ()))
         return self.stored(x)
 
     def contiguous(self, x: Variable) -> Buffer:
@@ -136,6 +155,8 @@ class Lowering:
 
     def view(self, x: Variable) -> View:
         """``x`` as a strided window on some buffer, without a copy if its views allow that."""
+        if (buffer := self.buffers.get(x)) and buffer.packed:
+            return View(buffer, 0, x.dims, buffer.strides)
         axes = [loop_index(axis) for axis in range(x.ndim)]
         index = broadcast_index(x, tuple(axis.size for axis in axes))
         element = self.element(x, index)
@@ -277,6 +298,7 @@ def _measure(lowering: Lowering, node: Node) -> None:
 
 
 LOWERINGS: dict[Primitive, Callable[[Lowering, Node], None]] = {
+    **control.LOWERINGS,
     reduce_p: _reduce,
     matmul_p: _matmul,
     concatenate_p: _concatenate,

@@ -21,6 +21,10 @@ from .ir import THREADS, Block, Buffer, Measure, Space
 TYPICAL_SIZE = 64
 
 
+def typical(size: Dim) -> int:
+    return value_of(size, dict.fromkeys(symbols_of(size), TYPICAL_SIZE) | {THREADS: 2})
+
+
 def size_in_bytes(buffer: Buffer) -> Dim:
     return buffer.elements * ITEMSIZE[buffer.dtype]
 
@@ -61,8 +65,7 @@ def plan_memory(block: Block) -> dict[Measure | None, Region]:
 
 def _take_slot(buffer: Buffer, slots: list[list[Buffer]], vacant: list[tuple[int, int]]) -> tuple[int, int]:
     """Choose the smallest vacant slot that is large enough, or else the largest. Returns its capacity and number."""
-    size = size_in_bytes(buffer)
-    needed = value_of(size, dict.fromkeys(symbols_of(size), TYPICAL_SIZE) | {THREADS: 2})
+    needed = typical(size_in_bytes(buffer))
     if vacant:
         capacity, number = vacant.pop(min(bisect.bisect_left(vacant, (needed, 0)), len(vacant) - 1))
     else:

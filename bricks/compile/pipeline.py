@@ -6,15 +6,19 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from bricks.graph.body import Body
+from bricks.graph.loop import scan_p
+from bricks.graph.traversal import sorted_nodes
 
-from .fusion import schedule
 from .ir import Block, Buffer, Space
-from .lower import Lowering
+from .lower import lower
 from .passes import algebra, movement
+from .passes.hoist import hoist
+from .passes.prune import prune
 from .passes.resolve import resolve
-from .passes.simplify import Rule, select, simplify
+from .passes.rows import pack_weights, split_rows
+from .passes.rules import Rule, select
+from .passes.simplify import simplify
 from .program import Program
-from .shaping import finish_kernels
 
 RULES: tuple[Rule, ...] = (*algebra.RULES, *movement.RULES)
 
@@ -32,9 +36,10 @@ def compile_program(program: Program, rules: Iterable[Rule], exclude: Iterable[s
     graphs = {"graph": Body(tuple(program.inputs), tuple(program.results))}
     graphs["resolved"] = body = resolve(program.inputs, program.results)
     graphs["simplified"] = body = simplify(body, chosen)
+    if any(node.primitive is scan_p for node in sorted_nodes(body.roots)):
+        graphs["hoisted"] = body = prune(simplify(hoist(prune(body)), chosen))
+        graphs["split"] = body = split_rows(pack_weights(body))
     inputs = [Buffer(x.dtype, x.dims, Space.INPUT, position) for position, x in enumerate(body.inputs)]
     returned = body.outputs[: len(program.outputs)]
     outputs = [Buffer(x.dtype, x.dims, Space.OUTPUT, position) for position, x in enumerate(returned)]
-    steps = schedule(Lowering(body, inputs, outputs, program.updated).steps, atomic=True)
-    finish_kernels(steps)
-    return Compilation(graphs, Block(inputs, outputs, steps))
+    return Compilation(graphs, lower(body, inputs, outputs, program.updated, atomic=True))

@@ -72,9 +72,9 @@ def _merge_loops(kernel: Kernel) -> None:
     """Fold an axis into the next wherever all accesses run straight on from one to the other."""
     extents = list(kernel.rows)
     (first, *others) = kernel.phases
-    if not others and first.extent is not None and not kernel.product:
-        if all(stage.mode is not Mode.ROW for stage in first.stages):
-            extents.append(first.extent)
+    reduces_rows = any(stage.mode is Mode.ROW for stage in first.stages)
+    if not others and first.extent is not None and not kernel.product and not reduces_rows:
+        extents.append(first.extent)
     used = list(unique(position for stage in kernel.stages for position in positions(stage)))
     inner = len(extents) - 1
     for axis in reversed(range(inner)):

@@ -8,7 +8,7 @@ to stop). The outputs are the final carries, the results stacked by step, and wi
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from .interpreter import interpret
 from .leaves import Constant
 from .node import Node, Primitive, measure, measured, next_serial
 from .origin import ShapeError
-from .sizes import Dim, Symbol, symbols_of, value_of
+from .sizes import Dim, Symbol, minimum, symbols_of, value_of
 from .traversal import sorted_nodes, transform
 from .variable import Type, Variable
 
@@ -51,16 +51,11 @@ def own_sizes(nodes: Sequence[Node]) -> frozenset[Symbol]:
 
 
 def _adapt(inputs: Sequence[Variable], params: dict[str, Any]) -> tuple[Sequence[Variable], dict[str, Any]]:
-    """Make the body fit the types of the inputs, and drop the captured values that it does not read."""
-    body, fixed = params["body"], params["sequences"] + params["carries"]
-    fresh = placeholders(inputs, **params)
+    """Make the body fit the types of the inputs."""
+    body, fresh = params["body"], placeholders(inputs, **params)
     if [x.type for x in fresh] != [x.type for x in body.inputs]:
         body = body.mapped(transform(body.roots, given=dict(zip(body.inputs, fresh, strict=True))))
-    read = {x for node in sorted_nodes(body.roots) for x in node.inputs}.union(body.roots)
-    kept = [position for position, x in enumerate(body.inputs) if position < fixed or x in read]
-    if len(kept) < len(body.inputs):
-        body = Body(tuple(body.inputs[position] for position in kept), body.outputs, body.effects)
-    return [*(inputs[position] for position in kept), inputs[-1]], params | {"body": body}
+    return inputs, params | {"body": body}
 
 
 def _infer(
@@ -75,7 +70,8 @@ def _infer(
     guards, inner = find_guards(nodes, body.roots), own_sizes(nodes)
     # What the body demands of the sizes outside it is known before the loop starts, and helps to unify them.
     demands = (requirement for n in nodes if n not in guards for requirement in n.requirements)
-    node.requirements += tuple(r for r in demands if r.exact and inner.isdisjoint(symbols_of(r.size)))
+    outer = [r for r in demands if inner.isdisjoint(symbols_of(r.size))]
+    node.requirements += tuple(r if r.exact else replace(r, size=r.size * minimum(length, 1)) for r in outer)
     results = body.outputs[carries : len(body.outputs) - until]
     for y in results:
         if not inner.isdisjoint(symbols_of(*y.dims)):
@@ -172,7 +168,8 @@ class OpenLoop:
         return new
 
     def sequence(self, outer: Variable) -> Variable:
-        self.sequences[inner := slice_of(outer)] = outer
+        inner = next((x for x, known in self.sequences.items() if known is outer), None) or slice_of(outer)
+        self.sequences[inner] = outer
         return inner
 
     def carry(self, initial: Variable) -> Variable:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,13 +13,12 @@ from .conditional import find_guards
 from .creation import arange
 from .elementwise import cast
 from .identities import copy
-from .joining import pad
 from .leaves import SharedVariable, as_tensor_variable
 from .loop import OpenLoop, history_p, own_sizes
 from .node import Node, measure, measured
 from .origin import ShapeError, current_origin
 from .random import key_p, vary_by_step
-from .sizes import symbols_of
+from .sizes import Symbol, symbols_of
 from .slicing import gather_p, slice_axis
 from .traversal import nested_variables, sorted_nodes
 from .variable import Variable
@@ -289,30 +288,35 @@ def _checkpointed(loop: OpenLoop, every: int) -> list[Variable]:
             current_origin().explain("checkpoint_every cannot be combined with until or truncate_gradient.")
         )
     node = close_step(loop, _written_in_step(loop))
-    return in_blocks(node, as_size(every))
+    return in_blocks(node, as_size(every), (loop.length + every - 1) // every)
 
 
-def in_blocks(node: Node, every: Variable) -> list[Variable]:
-    """The outputs of a scan node, computed by an outer loop that runs it on ``every`` steps at a time."""
+def in_blocks(
+    node: Node,
+    every: Variable,
+    blocks: Variable,
+    symbol: Symbol | None = None,
+    rewrite: Callable[[Node], Sequence[Variable]] = lambda inner: inner.outputs,
+) -> list[Variable]:
+    """The outputs of a scan node, computed by an outer loop that runs it on ``every`` steps at a time.
+
+    The compiler names the ``symbol`` for the length of a block, and may ``rewrite`` the inner loop.
+    """
     count, fixed = node.params["sequences"], node.params["sequences"] + node.params["carries"]
-    length = node.inputs[-1]
-    blocks = (length + every - 1) // every
-    widths = [(0, blocks * every - length)]
-    whole = [
-        reshape(pad(x, widths + [(0, 0)] * (x.ndim - 1)), [blocks, every, *x.shape[1:]]) for x in node.inputs[:count]
-    ]
-    counts = minimum(length - arange(blocks) * every, every)
-    outer = OpenLoop(blocks)
-    steps = measured(outer.sequence(counts))
-    parts = [slice_axis(outer.sequence(x), 0, None, steps) for x in whole]
-    parts = [patternbroadcast(part, [False, *x.broadcastable[1:]]) for part, x in zip(parts, node.inputs, strict=False)]
+    length, starts = node.inputs[-1], arange(blocks) * every
+    outer = OpenLoop(blocks, reverse=node.params["reverse"])
+    start = outer.sequence(starts)
+    steps = measure(minimum(length - start, every), symbol=symbol)
+    outer.effects = [steps] if symbol else []
+    parts = [gather_p(x, start + arange(steps)) for x in node.inputs[:count]]
+    parts = [specify_shape(part, [steps, *[None] * (part.ndim - 1)]) for part in parts]
     carries = [outer.carry(x) for x in node.inputs[count:fixed]]
-    inner = node.copied([*parts, *carries, *node.inputs[fixed:-1], steps]).outputs
+    inner = rewrite(node.copied([*parts, *carries, *node.inputs[fixed:-1], steps]))
     outer.following = dict(zip(carries, inner, strict=False))
     # A short last block is filled up with its last row, which is cut off again below.
     outer.results = [gather_p(y, minimum(arange(every), steps - 1)) for y in inner[len(carries) :]]
     outputs = outer.close(lambda n: n.output not in outer.outside).outputs
-    stacks = [slice_axis(reshape(y, [blocks * every, *y.shape[2:]]), 0, None, length) for y in outputs[len(carries) :]]
-    stacks = [specify_shape(y, [length, *[None] * (y.ndim - 1)]) for y in stacks]
+    stacks = [reshape(y, [y.shape[0] * y.shape[1], *y.shape[2:]]) for y in outputs[len(carries) :]]
+    stacks = [specify_shape(slice_axis(y, 0, None, length), [length, *[None] * (y.ndim - 1)]) for y in stacks]
     old = node.outputs[len(carries) :]
     return [*outputs[: len(carries)], *(patternbroadcast(y, x.broadcastable) for y, x in zip(stacks, old, strict=True))]

@@ -7,6 +7,7 @@ from typing import Any
 
 from toolz import unique
 
+from .body import Body
 from .node import Node
 from .variable import Variable
 
@@ -60,15 +61,24 @@ def transform(
     for node in sorted_nodes(outputs, given):
         inputs = [new.get(x, x) for x in node.inputs]
         results = rewrite(node, inputs) if rewrite else None
-        changes = {}
+        changes: dict[str, Body] = {}
         if deep and (body := node.params.get("body")):
             inner = body.mapped(transform(body.roots, rewrite, deep=True))
-            changes = {} if inner.roots == body.roots else {"body": inner}
+            if inner.roots != body.roots:
+                inputs, changes = _without_unread(node, inputs, inner)
         for old, result in zip(node.outputs, results or node.rebuilt(inputs, **changes).outputs, strict=True):
             new.setdefault(old, result)
     for x in outputs:
         new.setdefault(x, x)
     return new
+
+
+def _without_unread(node: Node, inputs: list[Variable], body: Body) -> tuple[list[Variable], dict[str, Body]]:
+    """Let go of the captured values that a changed body no longer reads, such as an unused random state."""
+    read, fixed = set(leaves(body.roots)), node.params["sequences"] + node.params["carries"]
+    kept = [position for position, x in enumerate(body.inputs) if position < fixed or x in read]
+    smaller = Body(tuple(body.inputs[position] for position in kept), body.outputs, body.effects)
+    return [inputs[position] for position in (*kept, -1)], {"body": smaller}
 
 
 def nested_variables(node: Node) -> list[Variable]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bricks import shared, tensor as T
+from bricks import RandomStreams, ifelse, scan, shared, tensor as T, until
 
 AXES = "abc"
 NUMBERS = ["float32", "float64", "int64", "int32", "int16", "int8", "uint8", "uint32"]
@@ -14,20 +14,87 @@ class RandomGraph:
     Values stay near 1, and only inputs are compared or rounded, so that a rounding error is never amplified.
     """
 
-    def __init__(self, seed, smooth=False, steps=14, dtype=None):
+    def __init__(self, seed, smooth=False, steps=14, dtype=None, loops=False):
         self.rng, self.smooth = np.random.default_rng(seed), smooth
         self.dtype = dtype or ("float64" if seed % 3 == 0 else "float32")
         self.literal = {axis: int(self.rng.choice([1, 2, 5, 16, 19, 70])) for axis in AXES if self.chance(0.25)}
         self.inputs, self.axes, self.kinds, self.updates = [], {}, {}, []
         self.sizes = {axis: self.input(axis).shape[0] for axis in AXES}
         self.pool = [self.input(self.some_axes()) for _ in range(3)]
-        moves = [name for name in dir(self) if name.startswith("grow_") or (name.startswith("step_") and not smooth)]
+        prefixes = ("grow_",) if smooth else ("grow_", "step_")
+        self.moves = [name for name in dir(self) if name.startswith(prefixes)]
+        self.moves += ["loop", "loop", "loop", "recur", "recur", "branch"] * (2 if loops else 0)
+        self.depth, self.truncates = 0, dtype is None
+        self.grow(steps)
+        self.outputs = [x for x in self.pool[3:-2] if self.chance(0.3)] + self.pool[-2:]
+
+    def grow(self, steps):
         for _ in range(steps):
             x = self.pool[-1 - min(int(self.rng.geometric(0.4)) - 1, len(self.pool) - 1)]
-            if (grown := getattr(self, self.pick(moves))(x, self.axes[x])) is not None:
+            if (grown := getattr(self, self.pick(self.moves))(x, self.axes[x])) is not None:
                 self.axes[grown[0]] = grown[1]
                 self.pool.append(grown[0])
-        self.outputs = [x for x in self.pool[3:-2] if self.chance(0.3)] + self.pool[-2:]
+
+    def apart(self, seeds, steps, wanted):
+        """Grow from ``seeds`` in a pool of its own, and return the last variable brought to the ``wanted`` axes."""
+        outer, self.pool, self.depth = self.pool, self.pool[-2:] + list(seeds), self.depth + 1
+        self.axes |= seeds
+        self.grow(steps)
+        x, self.pool, self.depth = self.pool[-1], outer, self.depth - 1
+        extra = [i for i, axis in enumerate(self.axes[x]) if axis not in wanted]
+        kept = [axis for axis in self.axes[x] if axis in wanted]
+        x = x.sum(extra) / (1 + T.ones_like(x).sum(extra))
+        x = x.dimshuffle([kept.index(axis) if axis in kept else "x" for axis in wanted])
+        return T.broadcast_to(x, [self.sizes[axis] for axis in wanted])
+
+    def loop(self, x, axes):
+        """A scan along the first axis, whose body may well couple the rows of its state."""
+        if not axes or self.depth > 1:
+            return None
+        time, others = axes[0], [axis for axis in AXES if axis != axes[0]]
+        inner = "".join(self.rng.permutation(others)[: self.pick([0, 1, 2, 2])])
+        kind = self.pick(["plain", "plain", "backwards", "until", "checkpoint", "taps", "last", "truncate"])
+        stops, taps = self.input(time, "int32"), [-2, -1] if kind == "taps" else [-1]
+
+        def step(item, stop, *past):
+            state = T.tanh(0.5 * past[0] + self.apart({item: axes[1:], past[-1]: inner}, 3, inner))
+            extra = self.apart({state: inner}, 2, inner)
+            return [state, extra, *([until(stop > 50)] if kind == "until" else [])]
+
+        start = self.input(inner)
+        options = {"go_backwards": kind == "backwards", "checkpoint_every": 2 if kind == "checkpoint" else None}
+        options["truncate_gradient"] = 2 if kind == "truncate" and self.truncates else -1
+        initial = {"initial": T.stack([start, -start]), "taps": taps} if kind == "taps" else start
+        (states, extras), _ = scan(step, [x, stops], [initial, None], **options)
+        if kind == "last":
+            return states[-1], inner
+        if kind == "until":
+            return (states * extras).sum(0) / (1 + states.shape[0]), inner
+        return self.pick([states, extras, states * extras]), time + inner
+
+    def recur(self, x, axes):
+        """A cell with weights: products before, in and after the recurrence, a bias, a table and a running cost."""
+        if self.depth:
+            return None
+        time, rows, units = (str(axis) for axis in self.rng.permutation(list(AXES)))
+        w, u, v = (self.input(units + units) / (1 + self.sizes[units]) for _ in range(3))
+        bias, table, tokens = self.input(units), self.input(time + units), self.input(time + rows, "int64", kind=time)
+
+        def step(item, token, state, cost):
+            state = T.tanh(state @ w + T.sin(item) @ u + table[token] + bias) * self.pick([1, 1, bias])
+            return state, cost + T.sin(state @ v).sum() / (1 + state.size), T.softmax(state @ v)
+
+        sequence = self.apart({x: axes}, 0, time + rows + units)
+        (states, costs, outputs), _ = scan(step, [sequence, tokens], [self.input(rows + units), self.input(""), None])
+        return self.pick(
+            [(states, time + rows + units), (states[-1], rows + units), (costs, time), (outputs, time + rows + units)]
+        )
+
+    def branch(self, x, axes):
+        if self.depth < 2:
+            return ifelse(
+                self.input("", "int32") > 0, self.apart({x: axes}, 2, axes), self.apart({x: axes}, 2, axes)
+            ), axes
 
     def pick(self, options):
         return options[self.rng.integers(len(options))]
@@ -186,12 +253,18 @@ class RandomGraph:
         self.axes[converted] = kept
         return x + T.sin((result % 11).astype(x.dtype)), axes
 
+    def step_noise(self, x, axes):
+        streams = RandomStreams(int(self.rng.integers(100)))
+        noise = self.pick([streams.uniform, streams.normal])(x.shape, dtype=x.dtype)
+        self.updates.append((streams.states[0], streams.states[0] + 3))
+        return x + 0.1 * noise, axes
+
     def step_other_precision(self, x, axes):
         return T.tanh(x.astype("float64")).astype(x.dtype), axes
 
     def step_state(self, x, axes):
         """A shared variable that is read, and updated from this variable."""
-        if len(axes) > 0:
+        if axes and not self.depth:
             state = shared(self.rng.uniform(-1, 1, (3, self.pick([1, 7, 40]))).astype(x.dtype))
             self.updates.append((state, 0.5 * state[::-1] + T.tanh(x.sum() / (1 + x.size))))
             return x * state.mean(), axes

@@ -8,6 +8,7 @@ from bricks.graph import RangeError, ShapeError
 from tests.compile.random_graphs import RandomGraph
 
 SIZES = [(3, 4, 5), (1, 1, 1), (0, 3, 2), (2, 0, 0), (17, 1, 33), (7, 131, 9), (150, 6, 260)]
+LOOP_SIZES = [(3, 4, 5), (1, 1, 1), (0, 3, 2), (2, 0, 3), (17, 2, 33), (24, 37, 29)]
 
 
 def outcome(compiled, arguments, state):
@@ -27,9 +28,9 @@ def with_gradients(graph):
     return cost, floats, grad(cost, floats, disconnected_inputs="ignore")
 
 
-def compare_with_oracle(seed, sizes=SIZES):
+def compare_with_oracle(seed, sizes=SIZES, **kind):
     """Odd seeds take a smooth graph with its gradients, and even ones a graph with kinks, integers and updates."""
-    graph = RandomGraph(seed, smooth=bool(seed % 2))
+    graph = RandomGraph(seed, smooth=bool(seed % 2), **kind)
     outputs = graph.outputs + (with_gradients(graph)[2] if graph.smooth else [])
     options = {"updates": graph.updates, "on_unused_input": "ignore"}
     oracle = function(graph.inputs, outputs, backend="numpy", **options)
@@ -52,9 +53,18 @@ def test_native_code_agrees_with_the_oracle(seed):
     compare_with_oracle(seed)
 
 
-@pytest.mark.parametrize("seed", range(100, 140))
-def test_first_and_second_derivatives_agree_with_finite_differences(seed):
-    graph, rng = RandomGraph(seed, smooth=True, steps=9, dtype="float64"), np.random.default_rng(seed)
+@pytest.mark.parametrize("seed", range(200, 240))
+def test_native_loops_and_branches_agree_with_the_oracle(seed):
+    compare_with_oracle(seed, LOOP_SIZES, steps=4, loops=True)
+
+
+@pytest.mark.parametrize("loops", [False, True])
+@pytest.mark.parametrize("seed", range(100, 130))
+def test_first_and_second_derivatives_agree_with_finite_differences(seed, loops):
+    graph, rng = (
+        RandomGraph(seed, smooth=True, steps=3 if loops else 9, dtype="float64", loops=loops),
+        np.random.default_rng(seed),
+    )
     cost, floats, gradients = with_gradients(graph)
     arguments = dict(zip(graph.inputs, graph.arguments((3, 4, 2), rng), strict=True))
     direction = {x: rng.normal(size=arguments[x].shape) for x in floats}

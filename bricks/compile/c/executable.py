@@ -17,16 +17,17 @@ from bricks.graph.external import call_external
 from bricks.graph.identities import range_failure
 from bricks.graph.interpreter import bind_shapes
 from bricks.graph.node import Requirement
-from bricks.graph.traversal import sorted_nodes
 
 from ..ir import Buffer, Stage
 from ..listing import explain, profile_table
-from ..passes.simplify import Rule
+from ..passes.resolve import certain_requirements
+from ..passes.rules import Rule
 from ..pipeline import compile_program
 from ..program import Program
 from .cache import Recipe, libraries
+from .module import Library
 from .scope import C_TYPES
-from .step import Library, print_module
+from .step import print_module
 
 # Below this many characters, a second compiler would spend its time reading the headers.
 PART_SIZE = 8000
@@ -88,10 +89,9 @@ class Native:
         self.program.convert(stand_ins)
         known = bind_shapes(inputs, stand_ins)
         # Unifying sizes loses sight of which operation asked for what, so look for the first that is let down.
-        for node in sorted_nodes(self.program.results):
-            for requirement in node.requirements:
-                if not requirement.holds(known):
-                    raise requirement.failure(known)
+        for requirement in certain_requirements(self.program.results):
+            if not requirement.holds(known):
+                raise requirement.failure(known)
         assert isinstance(check, Requirement)
         raise check.failure(known | dict(zip(self.module.measured, sizes, strict=True)))
 
@@ -119,7 +119,7 @@ class Executable:
         *routines, generated, runtime = libraries([*map(_recipe, needed), Recipe(source, parts), _RUNTIME])
         addresses: dict[Any, int | None] = {"seconds": native.seconds.ctypes.data}
         addresses |= {
-            thing: _address(ctypes.CDLL(str(path)).multiply) for thing, path in zip(needed, routines, strict=True)
+            thing: _address(ctypes.CDLL(str(path))[thing.name]) for thing, path in zip(needed, routines, strict=True)
         }
         pointers = [_data(thing) if isinstance(thing, Buffer) else addresses[thing] for thing in module.pointers]
         dtypes = [np.dtype(x.dtype) for x in program.inputs]
@@ -136,7 +136,7 @@ class Executable:
             len(inputs),
             len(program.outputs),
             sum(x.ndim for x in program.inputs) + len(module.measured),
-            module.arenas,
+            module.arenas * config.threads,
             len(program.updated),
             *map(ctypes.addressof, self.tables),
             np.ndarray,

@@ -20,8 +20,21 @@ from ..shaping import position_of
 from .scope import C_TYPES, Scope
 
 # Functions that `functions.h` has for whole vectors, and those that it has for scalars alone.
-VECTOR_FUNCTIONS = {"exp", "expm1", "log", "log1p", "tanh", "sigmoid", "softplus", "sqrt", "erf"}
-SCALAR_FUNCTIONS = {"floor_div", "mod", "polygamma"}
+VECTOR_FUNCTIONS = {
+    "exp",
+    "expm1",
+    "log",
+    "log1p",
+    "tanh",
+    "sigmoid",
+    "softplus",
+    "sqrt",
+    "erf",
+    "sin",
+    "cos",
+    "threefry",
+}
+SCALAR_FUNCTIONS = {"floor_div", "mod", "polygamma", "derive_key"}
 _FUNCTION = re.compile(r"(\w+)\(")
 
 

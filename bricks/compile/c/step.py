@@ -1,153 +1,102 @@
-"""Printing a whole schedule: the one function that a call runs, and the kernels that it launches."""
+"""Printing a schedule: the one function that a call runs, and a function for each loop within it."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import Any
+from contextlib import nullcontext
 
 from bricks.graph.node import Requirement
-from bricks.graph.sizes import Dim, Symbol, as_symbol, product, substitute
+from bricks.graph.sizes import Dim, as_symbol, product, substitute, symbols_of
 
-from ..ir import (
-    THREADS,
-    Block,
-    Buffer,
-    External,
-    Kernel,
-    Measure,
-    Require,
-    Routine,
-    Space,
-    Stage,
-    Step,
-    View,
-    loop_index,
-    stride_along,
-)
-from ..listing import summary
-from ..memory import Region, plan_memory, size_in_bytes
-from ..shaping import position_of
-from .kernels import print_kernel, work_per_row
-from .scope import C_TYPES, FRAME, Scope, comment
-
-# How many multiply-adds of a product take as long as one simple operation of a loop, with its loads and stores.
-PRODUCT_SPEED = 3
-
-
-@dataclass(frozen=True)
-class Library:
-    """A routine of the runtime that is built on first need, such as the product for one element type."""
-
-    dtype: str
-
-
-@dataclass
-class Module:
-    """Generated C, and the tables through which it refers to Python's objects."""
-
-    kernels: dict[str, str] = field(default_factory=dict)  # The name of each distinct body.
-    notes: dict[str, str] = field(default_factory=dict)
-    step: str = ""
-    pointers: list[Any] = field(default_factory=list)
-    measured: list[Symbol] = field(default_factory=list)
-    checks: list[Stage | Requirement | int] = field(default_factory=list)  # An integer stands for an input's shape.
-    externals: list[External] = field(default_factory=list)
-    timed: list[Step] = field(default_factory=list)
-    arenas: int = 0
-
-    def sources(self, parts: int = 1) -> list[str]:
-        """The program as this many files, which can be compiled side by side."""
-        files = ['#include "functions.h"\n#include "lines.h"\n'] * parts
-        files[0] += "\n" + "".join(f"Kernel {name};\n" for name in self.kernels.values()) + self.step
-        for body, name in self.kernels.items():
-            shortest = min(range(parts), key=lambda part: len(files[part]))
-            files[shortest] += (
-                f"\n{self.notes[name]}\nvoid {name}(const Word *arguments, const Part *part) {{\n{body}\n}}\n"
-            )
-        return files
+from ..ir import THREADS, WORKER, Block, ByRows, External, Kernel, Loop, Measure, Pack, Require, Routine, Step
+from ..memory import TYPICAL_SIZE, Region, plan_memory, size_in_bytes
+from .launches import LaunchPrinter, work_of
+from .module import Module
+from .scope import C_TYPES, FRAME
 
 
 def print_module(block: Block, profile: bool) -> Module:
-    printer = StepPrinter(Module(pointers=list(block.inputs)), profile)
-    printer.bind_inputs(block.inputs)
-    printer.block(block)
-    printer.module.step = f"\nEXPORT STRAIGHT_LINE void step(Frame *frame) {{\n{printer.body()}\n}}\n"
-    return printer.module
+    module = Module(profile, pointers={buffer: position for position, buffer in enumerate(block.inputs)})
+    printer = BlockPrinter(module, 0)
+    printer.entry(block)
+    module.step = f"\nEXPORT STRAIGHT_LINE void step(Frame *frame) {{\n{printer.body()}\n}}\n"
+    return module
 
 
-class StepPrinter(Scope):
-    def __init__(self, module: Module, profile: bool) -> None:
-        super().__init__()
-        self.module, self.profile = module, profile
-        self.names |= {FRAME: FRAME, THREADS: "frame->threads"}
-        self.input_sizes = 0
+def _work(block: Block) -> Dim:
+    """The work of a block, taking the sizes that it measures to be typical."""
+    total: Dim = 0
+    for step in block.steps:
+        if isinstance(step, Kernel):
+            total += work_of(step)
+        elif isinstance(step, Loop):
+            total += step.length * _work(step.block)
+    measured = {step.symbol for step in block.steps if isinstance(step, Measure)}
+    return substitute(total, dict.fromkeys(measured & symbols_of(total), TYPICAL_SIZE))
 
-    def name(self, thing: Any) -> str:
-        if thing not in self.names and isinstance(thing, Stage):
-            self.names[thing] = self.check_number(thing)
-        elif thing not in self.names and isinstance(thing, Buffer):
-            assert thing.space in (Space.INPUT, Space.FIXED)
-            self.names[thing] = f"({C_TYPES[thing.dtype]} *){self.bound(thing)}"
-        return self.names[thing]
 
-    def bound(self, thing: Any) -> str:
-        """An entry of the table of pointers that Python fills in."""
-        key = ("bound", thing)
-        if key not in self.names:
-            if not (isinstance(thing, Buffer) and thing.space is Space.INPUT):
-                self.module.pointers.append(thing)
-            position = (
-                thing.source
-                if isinstance(thing, Buffer) and thing.space is Space.INPUT
-                else len(self.module.pointers) - 1
-            )
-            self.names[key] = f"frame->pointers[{position}]"
-        return self.names[key]
+class BlockPrinter(LaunchPrinter):
+    def __init__(self, module: Module, level: int) -> None:
+        super().__init__(module)
+        self.level = level
+        if level:
+            self.name(FRAME)
 
-    def check_number(self, check: Stage | Requirement | int) -> str:
-        self.module.checks.append(check)
-        return str(len(self.module.checks) - 1)
-
-    def fail_if(self, condition: str, check: Requirement | int) -> None:
-        self.write(f"if ({condition}) return frame->runtime->fail(frame, {self.check_number(check)}, 0, 0, 0);")
-
-    def bind_inputs(self, inputs: list[Buffer]) -> None:
-        dims = [(buffer.source, dim) for buffer in inputs for dim in buffer.dims]
-        self.input_sizes = len(dims)
+    def entry(self, block: Block) -> None:
+        self.names |= {FRAME: FRAME, THREADS: "frame->threads", WORKER: "0"}
+        dims = [dim for buffer in block.inputs for dim in buffer.dims]
+        self.module.input_sizes = len(dims)
         expected = []
-        for position, (owner, dim) in enumerate(dims):
+        for position, dim in enumerate(dims):
             if (symbol := as_symbol(dim)) and symbol not in self.names:
-                self.names[symbol] = f"n{position}"
-                self.write(f"const i64 n{position} = frame->sizes[{position}];")
+                self.names[symbol] = f"size{position}"
+                self.write(f"const i64 size{position} = frame->sizes[{position}];")
             else:
-                expected.append((position, owner, dim))
-        for position, owner, dim in expected:
-            self.fail_if(f"frame->sizes[{position}] != {self.size(dim)}", owner)
-
-    def block(self, block: Block) -> None:
+                expected.append((position, dim))
+        for position, dim in expected:
+            self.fail_if(f"frame->sizes[{position}] != {self.size(dim)}", None)
         regions = plan_memory(block)
-        waiting: list[Measure | None] = [None]
-        for step in [*block.steps, None]:
-            # A region is claimed as soon as the sizes that it needs have been checked.
-            while waiting and not isinstance(step, Require):
-                self.claim(regions.get(opener := waiting.pop(), Region()))
-                if opener is None and block.steps:
-                    self.write("frame->runtime->detach(frame);")
-            if isinstance(step, Measure):
-                waiting.append(step)
-            if step:
-                self.timed(step)
+        checks = next((i for i, step in enumerate(block.steps) if not isinstance(step, Require)), len(block.steps))
+        self.steps(block.steps[:checks], regions)
+        self.claim(regions.get(None))
+        if block.steps[checks:]:
+            self.write("frame->runtime->detach(frame);")
+        self.steps(block.steps[checks:], regions)
 
-    def claim(self, region: Region) -> None:
-        if region.slots:
+    def fail_if(self, condition: str, check: Requirement | None) -> None:
+        self.write(f"if ({condition}) return frame->runtime->fail(frame, {len(self.module.checks)}, 0, 0, 0);")
+        self.module.checks.append(check)
+
+    def steps(self, steps: list[Step], regions: dict[Measure | None, Region]) -> None:
+        waiting = None
+        for step in steps:
+            # A region is claimed as soon as the size that it waits for has been checked.
+            if waiting and not isinstance(step, Require):
+                self.claim(regions.get(waiting))
+                waiting = None
+            if isinstance(step, Measure):
+                waiting = step
+                self.names[step.symbol] = name = f"size{self.module.input_sizes + len(self.module.measured)}"
+                self.module.measured.append(step.symbol)
+                self.write(f"i64 {name} = 0;")
+            tests = " && ".join(f"{'!' * (not side)}({self.size(size)})" for size, side in step.guard or ())
+            with self.nested(f"if ({tests}) {{") if tests else nullcontext():
+                self.timed(step)
+        if waiting:
+            self.claim(regions.get(waiting))
+
+    def claim(self, region: Region | None) -> None:
+        if region and region.slots:
             number, self.module.arenas = self.module.arenas, self.module.arenas + 1
             sizes = [self.largest([size_in_bytes(buffer) for buffer in tenants]) for tenants in region.slots]
+            arena = f"&frame->arenas[{number} * frame->threads + {self.name(WORKER)}]"
             self.write(f"char *slot{number}[{len(sizes)}];")
-            arguments = f"frame, &frame->arenas[{number}], {len(sizes)}, (f64[]){{{', '.join(sizes)}}}, slot{number}"
-            self.write(f"if (!frame->runtime->claim({arguments})) return;")
+            self.write(f"const f64 bytes{number}[] = {{{', '.join(sizes)}}};")
+            self.write(
+                f"if (!frame->runtime->claim(frame, {arena}, {len(sizes)}, bytes{number}, slot{number})) return;"
+            )
             for slot, tenants in enumerate(region.slots):
                 self.names |= {buffer: f"({C_TYPES[buffer.dtype]} *)slot{number}[{slot}]" for buffer in tenants}
-        for buffer in region.outputs:
+        for buffer in region.outputs if region else ():
             self.names[buffer] = name = f"output{buffer.source}"
             arguments = f"frame, {buffer.source}, {len(buffer.dims)}, {self.integers(buffer.dims)}"
             self.write(f"{C_TYPES[buffer.dtype]} *const {name} = frame->runtime->output({arguments});")
@@ -159,31 +108,32 @@ class StepPrinter(Scope):
             text = self.real(size) if text == "0" else f"largest({text}, {self.real(size)})"
         return text
 
-    def integers(self, sizes: Any) -> str:
-        return f"(i64[]){{{', '.join(map(self.size, sizes)) or 0}}}"
-
     def timed(self, step: Step) -> None:
-        if not self.profile or isinstance(step, Require | Measure):
+        if not self.module.profile or isinstance(step, Require | Measure):
             return self.step(step)
         seconds = f"((f64 *){self.bound('seconds')})[{len(self.module.timed)}]"
-        self.module.timed.append(step)
+        self.module.timed.append((self.level, step))
         with self.nested("{"):
             self.write("const f64 started = frame->runtime->clock();")
             self.step(step)
-            self.write(f"{seconds} += frame->runtime->clock() - started;")
+            self.write(f"if ({self.name(WORKER)} == 0) {seconds} += frame->runtime->clock() - started;")
 
     def step(self, step: Step) -> None:
         match step:
             case Kernel():
                 self.kernel(step)
+            case Pack():
+                self.pack(step)
+            case Loop():
+                self.loop(step)
+            case ByRows():
+                self.by_rows(step)
             case Require():
                 for size, requirement in step.conditions:
                     self.fail_if(f"{self.real(size)} {'!= 0' if requirement.exact else '< 0'}", requirement)
             case Measure():
-                position = self.input_sizes + len(self.module.measured)
-                self.module.measured.append(step.symbol)
-                self.names[step.symbol] = f"n{position}"
-                self.write(f"const i64 n{position} = frame->sizes[{position}] = *{self.name(step.reads[0])};")
+                name = self.name(step.symbol)
+                self.write(f"{name} = frame->sizes[{name.removeprefix('size')}] = *{self.name(step.reads[0])};")
             case Routine():
                 dims, buffers = step.reads[0].dims, ", ".join(map(self.name, (*step.reads, *step.writes)))
                 shape = (product(dims[: step.axis]), dims[step.axis], product(dims[step.axis + 1 :]))
@@ -197,68 +147,33 @@ class StepPrinter(Scope):
                 self.module.externals.append(step)
                 self.write(f"if (!frame->runtime->call_python({call})) return;")
 
-    def kernel(self, kernel: Kernel) -> None:
-        rows, columns = product(kernel.rows), kernel.phases[0].extent or 0
-        work = f"({self.real(rows * work_per_row(kernel))})"
-        if kernel.product:
-            work += f" + ({self.real(rows * columns * kernel.product.a.dims[-1])}) / {PRODUCT_SPEED}"
-            pieces = self.size(rows * columns)
-        elif kernel.grain is None:
-            pieces = f"({self.size(columns)}) / 16"
-        else:
-            pieces = (
-                self.size(rows) if kernel.grain == 1 else f"floor_divide({self.size(rows)}, {self.size(kernel.grain)})"
-            )
-        sums = [(stage.target.buffer, stage.result) for stage in kernel.stages if stage.target and stage.result]
-        with self.nested("{ " + comment(summary(kernel))):
-            self.write(f"const i64 tasks = tasks_for({work}, {pieces}, {self.name(THREADS)});")
-            for totals, result in sums:
-                count = self.size(result.elements) if totals.pitch == 0 else f"tasks * ({self.size(totals.pitch)})"
-                self.write(f"__builtin_memset({self.name(totals)}, 0, ({count}) * sizeof(f64));")
-            if kernel.product:
-                self.product(kernel)
-            else:
-                shape = ", ".join(map(self.size, (rows, kernel.grain or 0, columns)))
-                self.write(f"launch(frame, {self.call(kernel)}, {shape}, tasks);")
-            for totals, result in sums:
-                copies = f"{self.size(totals.pitch)}, {'1' if totals.pitch == 0 else 'tasks'}"
-                self.write(
-                    f"finish_sum_{C_TYPES[result.dtype]}({self.name(result)}, {self.name(totals)}, {self.size(result.elements)}, {copies});"
-                )
-            if kernel.can_fail:
-                self.write("if (frame->failed) return;")
+    def loop(self, loop: Loop) -> None:
+        inner, regions = BlockPrinter(self.module, self.level + 1), plan_memory(loop.block)
+        inner.claim(regions.get(None))
+        inner.names[loop.step] = "t"
+        length = inner.size(loop.length)
+        inner.write("i64 done = 0;")
+        with inner.nested(f"while (done < {length}) {{"):
+            inner.write(f"const i64 t = {f'{length} - ++done' if loop.reverse else 'done++'};")
+            inner.steps(loop.block.steps, regions)
+            if loop.stop:
+                inner.write(f"if (*{inner.name(loop.stop)}) break;")
+        if loop.steps:
+            inner.write(f"*{inner.name(loop.steps)} = done;")
+        self.write(f"{self.module.define('loop', '/* scan */', inner.body())}({self.words(inner.arguments)}, 0);")
+        self.write("if (frame->failed) return;")
 
-    def call(self, kernel: Kernel) -> str:
-        """The kernel's function and its arguments."""
-        printer = print_kernel(kernel)
-        name = self.module.kernels.setdefault(printer.body(), f"kernel{len(self.module.kernels)}")
-        self.module.notes.setdefault(name, comment(summary(kernel)))
-        return f"{name}, {self.words(printer.arguments)}"
-
-    def product(self, kernel: Kernel) -> None:
-        assert kernel.product is not None
-        a, b = kernel.product.a, kernel.product.b
-        batch = [size for axis in zip(a.dims[:-2], a.strides, b.strides, strict=False) for size in axis]
-        sizes = ", ".join(map(self.size, (a.dims[-2], b.dims[-1], a.dims[-1])))
-        multiply = f"(Multiply *){self.bound(Library(kernel.product.dtype))}"
-        with self.nested(f"({multiply})(frame->runtime, &(Product){{", "});"):
-            self.write(
-                f"{sizes}, tasks, {self.matrix(a)}, {self.matrix(b)}, 0, {len(batch) // 3}, {self.integers(batch)},"
-            )
-            self.write(self.plain_result(kernel) or f".epilogue = {self.call(kernel)},")
-
-    def matrix(self, view: View) -> str:
-        return f"{{{self.address(view.buffer, view.offset)}, {self.size(view.strides[-2])}, {self.size(view.strides[-1])}}}"
-
-    def plain_result(self, kernel: Kernel) -> str | None:
-        """Where a product goes if the kernel only stores it, in evenly spaced rows."""
-        first, *others = kernel.stages
-        axes = [loop_index(axis) for axis in range(len(kernel.rows) + 1) if axis not in kernel.merged]
-        if others or first.target is None or len(axes) > 2:
-            return None
-        position = position_of(first.target)
-        *row, column = (stride_along(position, axis) for axis in axes)
-        if column != 1 or None in row:
-            return None
-        start = substitute(position, {loop_index(axis): 0 for axis in range(len(kernel.rows) + 1)})
-        return f"{self.address(first.target.buffer, start)}, {self.size(row[0] or 0 if row else 0)},"
+    def by_rows(self, step: ByRows) -> None:
+        """A task that has all the rows keeps all the threads, for its kernels to use."""
+        inner, regions = BlockPrinter(self.module, self.level + 1), plan_memory(step.block)
+        threads = inner.name(THREADS)
+        inner.names |= {step.first: "part->row_begin", step.count: "rows", WORKER: "part->task", THREADS: "threads"}
+        inner.write("const i64 rows = part->row_end - part->row_begin;")
+        inner.write(f"const i64 threads = rows == {inner.name(step.rows)} ? {threads} : 1;")
+        inner.claim(regions.get(None))
+        inner.steps(step.block.steps, regions)
+        function, rows = self.module.define("rows", "/* some rows of a scan */", inner.body()), self.name(step.rows)
+        with self.nested("{"):
+            self.tasks(substitute(_work(step.block), {step.count: step.rows.size}), rows)
+            self.write(f"frame->runtime->launch({function}, {self.words(inner.arguments)}, {rows}, 1, 0, tasks);")
+            self.write("if (frame->failed) return;")

@@ -11,12 +11,13 @@ from bricks.graph.dtypes import FLOATS
 from bricks.graph.elementwise import cast_p, uniform_value
 from bricks.graph.external import external_p
 from bricks.graph.interpreter import evaluate_node
+from bricks.graph.loop import scan_p
 from bricks.graph.node import measure, produced_by
 from bricks.graph.products import matmul_p
 from bricks.graph.reductions import log_softmax_p, reduce_p, softmax_p
 from bricks.graph.views import broadcast_p, dimshuffle_p
 
-from .simplify import rule
+from .rules import rule
 
 FOLDED_ELEMENTS = 64
 
@@ -32,7 +33,7 @@ def empty_result(node: Node) -> Variable | None:
 def fold_constants(node: Node) -> Variable | None:
     dims = node.output.dims
     if (
-        node.primitive in (external_p, measure, broadcast_p)
+        node.primitive in (external_p, measure, broadcast_p, scan_p)
         or not node.inputs
         or uniform_value(node.output) is not None
     ):

@@ -17,7 +17,7 @@ from bricks.graph.sizes import Dim, is_nonnegative
 from bricks.graph.slicing import pad_p, scatter_p, slice_p, window
 from bricks.graph.views import broadcast_p, dimshuffle_p, reshape_p, specify_p
 
-from .simplify import rule
+from .rules import rule
 
 
 @rule(specify_p, reshape_p, slice_p, pad_p, concatenate_p, tags=["movement"])

@@ -2,86 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
-from difflib import get_close_matches
+from collections.abc import Hashable, Sequence
 from typing import Any
+
+from toolz import dissoc
 
 from bricks.graph import Constant, Node, Primitive, Variable
 from bricks.graph.body import Body
-from bricks.graph.elementwise import Elementwise
+from bricks.graph.conditional import find_guards
+from bricks.graph.identities import custom_gradient_p, stop_gradient_p, tag_p
+from bricks.graph.indexing import subtensor_p
 from bricks.graph.leaves import constant
-from bricks.graph.node import PRIMITIVES, measure
+from bricks.graph.loop import Placeholder, history_p, scan_p
+from bricks.graph.node import measure
 from bricks.graph.origin import derived_from
-from bricks.graph.sizes import Dim, Symbol, as_symbol, symbols_of
-from bricks.graph.traversal import sorted_nodes
+from bricks.graph.random import key_p
+from bricks.graph.sizes import Dim
+from bricks.graph.traversal import sorted_nodes, transform
 from bricks.graph.variable import Type
 from bricks.graph.views import broadcast_like
 
+from .rules import Rule
+
 MAX_NESTING = 100
 SMALL_CONSTANT = 4096
+_TAGS = {tag_p, subtensor_p, stop_gradient_p, custom_gradient_p, history_p, key_p}
 
-size_p = Primitive("size", lambda node, *measured, value: Type("int64", (), (), value), lambda *_, value: value)
-"""A size as a scalar. Its inputs only order it after the measurements that it mentions."""
-
-
-@dataclass(frozen=True)
-class Rule:
-    """A local rewrite: ``apply(node)`` gives a variable with the same value as the node's output, or ``None``."""
-
-    name: str
-    primitives: tuple[str, ...]
-    tags: tuple[str, ...]
-    apply: Callable[[Node], Variable | None]
-
-    def matches(self, primitive: Primitive) -> bool:
-        return (
-            not self.primitives
-            or primitive.name in self.primitives
-            or ("elementwise" in self.primitives and isinstance(primitive, Elementwise))
-        )
+size_p = Primitive("size", lambda node, value: Type("int64", (), (), value), lambda value: value)
 
 
-def rule(*primitives: str | Primitive, name: str | None = None, tags: Iterable[str] = ()) -> Callable[[Any], Rule]:
-    """Make a rewrite rule for the primitives with these names, or for ``"elementwise"`` ones, or with none for all.
-
-    >>> from bricks import function, tensor as T
-    >>> @rule("log")
-    ... def log_of_exp(node):
-    ...     inner = node.inputs[0].owner
-    ...     return inner.inputs[0] if inner and inner.primitive.name == "exp" else None
-    >>> x = T.scalar("x")
-    >>> float(function([x], T.log(T.exp(x)), rules=[log_of_exp], backend="c")(1000))
-    1000.0
-    """
-    names = tuple(getattr(primitive, "name", primitive) for primitive in primitives)
-    _check_names(names, [*PRIMITIVES, "elementwise"], "primitive")
-    return lambda function: Rule(name or function.__name__, names, tuple(tags), function)  # type: ignore[arg-type]
-
-
-def _check_names(names: Iterable[Any], valid: Sequence[str], kind: str) -> None:
-    for name in names:
-        if name not in valid:
-            nearest = get_close_matches(str(name), valid, 1, cutoff=0)
-            raise ValueError(f"There is no {kind} named {name!r}. Did you mean {nearest[0]!r}?")
-
-
-def select(rules: Sequence[Rule], exclude: Iterable[str]) -> list[Rule]:
-    """The rules whose names and tags are not excluded. Those tagged "required" leave nothing that can be lowered."""
-    excluded = {exclude} if isinstance(exclude, str) else set(exclude)
-    for candidate in rules:
-        if not isinstance(candidate, Rule):
-            raise TypeError(f"{candidate!r} is not a rule. Decorate it with @bricks.compile.rule(primitive).")
-    optional = [r for r in rules if "required" not in r.tags]
-    _check_names(excluded, [label for r in optional for label in (r.name, *r.tags)], "optional rule or tag")
-    return [r for r in rules if "required" in r.tags or excluded.isdisjoint((r.name, *r.tags))]
+def size_variable(value: Dim) -> Variable:
+    """A size as a scalar that depends on no tensor."""
+    return constant(value, dtype="int64") if isinstance(value, int) else size_p(value=value)
 
 
 def simplify(body: Body, rules: Sequence[Rule]) -> Body:
-    """Apply the first rule that matches each node, and then the rules to whatever that one built."""
+    """Strip tags, and apply the first rule that matches each node and then the rules to whatever that one built."""
     simplifier = _Simplifier(rules)
-    simplifier.run(body.roots, 0)
-    return body.mapped({x: simplifier.canonical(x) for x in body.roots})
+    return simplifier.with_merged_loops(simplifier.body(body))
 
 
 class _Simplifier:
@@ -90,32 +48,51 @@ class _Simplifier:
         self.by_primitive: dict[Primitive, list[Rule]] = {}
         self.done: dict[Variable, Variable] = {}
         self.seen: dict[Hashable, Sequence[Variable]] = {}
-        self.measured: dict[Symbol, Variable] = {}
+        self.steps: dict[Hashable, tuple[_Simplifier, tuple[Variable, ...]]] = {}
+        self.loops: dict[Hashable, _Family] = {}
+        self.family_of: dict[Node, _Family] = {}
+
+    def body(self, body: Body) -> Body:
+        nodes = sorted_nodes(body.roots)
+        guards = find_guards(nodes, body.roots)
+        for node in nodes:
+            self.visit(node, tuple((condition.formula, side) for condition, side in guards.get(node, ())), 0)
+        return body.mapped({x: self.canonical(x) for x in body.roots})
 
     def canonical(self, x: Variable) -> Variable:
         if x not in self.done and isinstance(x, Constant) and x.value.size <= SMALL_CONSTANT:
             self.done[x] = self.seen.setdefault((x.dtype, x.dims, x.value.tobytes()), [x])[0]
+        elif x not in self.done and isinstance(x, Placeholder) and x.formula is not None:
+            self.done[x] = self.size(x.formula)
         return self.done.get(x, x)
 
-    def run(self, outputs: Sequence[Variable], nesting: int) -> None:
-        for old in sorted_nodes(outputs, self.done):
-            if old.output in self.done:
-                continue
-            node = old.rebuilt([self.canonical(x) for x in old.inputs])
+    def size(self, value: Dim) -> Variable:
+        result = self.seen.setdefault((size_p, value), [self.canonical(size_variable(value))])[0]
+        return self.done.setdefault(result, result)
+
+    def visit(self, old: Node, guard: Hashable, nesting: int) -> None:
+        """Nodes in different branches stay apart, as merging them would make them run in neither's name."""
+        if old.output in self.done:
+            return
+        inputs = [self.canonical(x) for x in old.inputs]
+        if old.primitive is scan_p:
+            self.done.update(zip(old.outputs, self.loop(old, inputs, guard), strict=True))
+        elif old.primitive in _TAGS:
+            self.done[old.output] = inputs[0]
+        elif old.primitive is not measure and old.output.formula is not None:
+            self.done[old.output] = self.size(old.output.formula)
+        else:
+            node = old.rebuilt(inputs)
             key = (node.primitive, node.inputs, *node.params.items())
-            if key not in self.seen:
+            if key not in self.seen and (key := (key, guard) if guard else key) not in self.seen:
                 self.seen[key] = node.outputs
                 self.done.update((x, x) for x in node.outputs)
                 with derived_from(node.origin):
-                    self.seen[key] = self.rewritten(node, nesting)
+                    self.seen[key] = self.rewritten(node, guard, nesting)
             for outputs in (old.outputs, node.outputs):
                 self.done.update(zip(outputs, self.seen[key], strict=True))
 
-    def rewritten(self, node: Node, nesting: int) -> Sequence[Variable]:
-        if node.primitive is measure:
-            self.measured[as_symbol(node.output.formula or 0) or node.params["symbol"]] = node.output
-        elif node.outputs and node.output.formula is not None and node.primitive is not size_p:
-            return [self.size(node.output.formula)]
+    def rewritten(self, node: Node, guard: Hashable, nesting: int) -> Sequence[Variable]:
         if node.primitive not in self.by_primitive:
             self.by_primitive[node.primitive] = [r for r in self.rules if r.matches(node.primitive)]
         for candidate in self.by_primitive[node.primitive] if len(node.outputs) == 1 else ():
@@ -123,19 +100,62 @@ class _Simplifier:
             if result is not None and result is not node.output:
                 if nesting == MAX_NESTING:
                     raise RuntimeError(f"The rule {candidate.name!r} keeps rewriting its own result.")
-                result = self.conformed(result, node.output, candidate)
-                self.run([result], nesting + 1)
+                result = _conformed(result, node.output, candidate)
+                for fresh in sorted_nodes([result], self.done):
+                    self.visit(fresh, guard, nesting + 1)
                 return [self.canonical(result)]
         return node.outputs
 
-    def size(self, value: Dim) -> Variable:
-        if isinstance(value, int):
-            return self.canonical(constant(value, dtype="int64"))
-        measured = [self.measured[symbol] for symbol in sorted(symbols_of(value)) if symbol in self.measured]
-        result = self.seen.setdefault((size_p, value), [size_p(*measured, value=value)])[0]
-        return self.done.setdefault(result, result)
+    def loop(self, old: Node, inputs: list[Variable], guard: Hashable) -> list[Variable]:
+        """Scans on the same inputs share one simplifier, which shows whether they are the same recurrence."""
+        old = old.rebuilt(inputs)
+        key = (tuple(inputs), guard, *dissoc(old.params, "body").items())
+        body = old.params["body"]
+        inner, arguments = self.steps.setdefault(key, (_Simplifier(self.rules), body.inputs))
+        body = inner.body(body.mapped(transform(body.roots, given=dict(zip(body.inputs, arguments, strict=True)))))
+        end = len(body.outputs) - old.params["until"]
+        recurrence = (key, body.outputs[: old.params["carries"]], body.outputs[end:])
+        family = self.loops.setdefault(recurrence, _Family(inner, arguments))
+        node = old.copied(inputs, body=Body(arguments, body.outputs, body.effects))
+        self.family_of[node] = family
+        self.done.update((x, x) for x in node.outputs)
+        family.effects |= dict.fromkeys(body.effects)
+        return [family.outputs.setdefault(role, x) for role, x in zip(_roles(node), node.outputs, strict=True)]
 
-    def conformed(self, new: Variable, old: Variable, source: Rule) -> Variable:
-        if not isinstance(new, Variable) or new.dtype != old.dtype or new.ndim not in (0, old.ndim):
-            raise TypeError(f"The rule {source.name!r} replaced {old!r} by {new!r}, which has another type.")
-        return new if (new.dims, new.broadcastable) == (old.dims, old.broadcastable) else broadcast_like(new, old)
+    def with_merged_loops(self, body: Body) -> Body:
+        def merge(node: Node, inputs: list[Variable]) -> list[Variable] | None:
+            family = self.family_of.get(node)
+            return family and [family.merged(node, inputs)[role] for role in _roles(node)]
+
+        return body.mapped(transform(body.roots, merge)) if self.family_of else body
+
+
+def _roles(node: Node) -> list[Any]:
+    """What tells a scan's outputs apart among copies of one recurrence: a carry's number, or the value stacked."""
+    count, outputs = node.params["carries"], node.params["body"].outputs
+    return [*range(count), *outputs[count : len(outputs) - node.params["until"]], *["steps"] * node.params["until"]]
+
+
+class _Family:
+    """Scans that differ only in what they stack, as a gradient's forward pass does from the original."""
+
+    def __init__(self, simplifier: _Simplifier, arguments: tuple[Variable, ...]) -> None:
+        self.simplifier, self.arguments = simplifier, arguments
+        self.outputs: dict[Any, Variable] = {}
+        self.effects: dict[Variable, None] = {}
+        self.result: dict[Any, Variable] = {}
+
+    def merged(self, member: Node, inputs: list[Variable]) -> dict[Any, Variable]:
+        if not self.result:
+            count, until, own = member.params["carries"], member.params["until"], member.params["body"].outputs
+            stacked = [role for role in self.outputs if isinstance(role, Variable)]
+            body = Body(self.arguments, (*own[:count], *stacked, *own[len(own) - until :]), tuple(self.effects))
+            node = member.copied(inputs, body=self.simplifier.with_merged_loops(body))
+            self.result = dict(zip([*range(count), *stacked, *["steps"] * until], node.outputs, strict=True))
+        return self.result
+
+
+def _conformed(new: Variable, old: Variable, source: Rule) -> Variable:
+    if not isinstance(new, Variable) or new.dtype != old.dtype or new.ndim not in (0, old.ndim):
+        raise TypeError(f"The rule {source.name!r} replaced {old!r} by {new!r}, which has another type.")
+    return new if (new.dims, new.broadcastable) == (old.dims, old.broadcastable) else broadcast_like(new, old)

@@ -117,9 +117,10 @@ static void release_arena(Arena *arena) {
     *arena = (Arena){0};
 }
 
+/* A buffer of a branch that is not taken may have a negative size. */
 static int claim(Frame *frame, Arena *arena, i64 slots, const f64 *bytes, char **addresses) {
     f64 total = 0;
-    for (i64 slot = 0; slot < slots; slot++) total += bytes[slot] < 0x1p50 ? slot_span(bytes[slot]) : bytes[slot];
+    for (i64 slot = 0; slot < slots; slot++) total += bytes[slot] < 0x1p50 ? slot_span(largest(bytes[slot], 0)) : bytes[slot];
     if (total > arena->capacity) {
         release_arena(arena);
         i64 unit = total < HUGE_PAGE / 4 ? 65536 : HUGE_PAGE, capacity = total < 0x1p50 ? ((i64)total + unit - 1) & -unit : 0;
@@ -131,9 +132,9 @@ static int claim(Frame *frame, Arena *arena, i64 slots, const f64 *bytes, char *
     }
     ASAN_POISON_MEMORY_REGION(arena->base, arena->capacity);
     char *next = arena->base;
-    for (i64 slot = 0; slot < slots; next += slot_span(bytes[slot++])) {
+    for (i64 slot = 0; slot < slots; next += slot_span(largest(bytes[slot++], 0))) {
         addresses[slot] = next;
-        ASAN_UNPOISON_MEMORY_REGION(next, bytes[slot]);
+        ASAN_UNPOISON_MEMORY_REGION(next, largest(bytes[slot], 0));
     }
     return 1;
 }

@@ -122,6 +122,27 @@ INLINE V NAME(erf)(V x) {
 #endif
 }
 
+/* sin(x + quarters * pi / 2). Beyond where three parts of pi / 2 reduce x exactly, the C library takes over. */
+INLINE V NAME(shifted_sin)(V x, int quarters) {
+    BITS large = NAME(magnitude)(x) > 8192;
+    int by_library = !SINGLE;
+    for (int l = 0; l < LANES_OF(V); l++) by_library |= large[l];
+    V rounded = NAME(fma)(x, K(0.6366197723675814), K(ROUNDER)), n = rounded - K(ROUNDER);
+    V r = NAME(fma)(n, K(-0x1.fb4p-12), NAME(fma)(n, K(-0x1.92p0), x));
+    r = NAME(fma)(n, K(-0x1.68c234c4c6629p-39), NAME(fma)(n, K(-0x1.444p-24), r));
+    V z = r * r, sine = NAME(fma)(r * z, POLYNOMIAL(z, 1. / 362880, -1. / 5040, 1. / 120, -1. / 6), r);
+    V cosine = POLYNOMIAL(z, -1. / 3628800, 1. / 40320, -1. / 720, 1. / 24, -0.5, 1);
+    BITS quadrant = (BITS)rounded + quarters;
+    V result = (V)((BITS)blend(V, (quadrant & 1) != 0, cosine, sine) ^ (((quadrant & 2) != 0) & SIGN));
+    if (__builtin_expect(by_library, !SINGLE))
+        for (int l = 0; l < LANES_OF(V); l++)
+            if (!SINGLE || large[l]) result[l] = quarters ? __builtin_cos(x[l]) : __builtin_sin(x[l]);
+    return result;
+}
+
+INLINE V NAME(sin)(V x) { return NAME(shifted_sin)(x, 0); }
+INLINE V NAME(cos)(V x) { return NAME(shifted_sin)(x, 1); }
+
 #undef V
 #undef T
 #undef SINGLE

@@ -19,7 +19,26 @@
 #define SCALAR(name, T) INLINE T name##_##T(T x) { return name##_##T##h(splat(T##h, x))[0]; }
 #define SCALARS(name) SCALAR(name, f32) SCALAR(name, f64)
 SCALARS(exp) SCALARS(expm1) SCALARS(log) SCALARS(log1p) SCALARS(tanh) SCALARS(sigmoid) SCALARS(softplus)
-SCALARS(sqrt) SCALARS(erf)
+SCALARS(sqrt) SCALARS(erf) SCALARS(sin) SCALARS(cos)
+
+/* Threefry-2x32 with 20 rounds, as in bricks/graph/random.py. It leaves its result in x0 and x1. */
+#define THREEFRY(V) \
+    const V keys[] = {key0, key1, key0 ^ key1 ^ 0x1BD11BDA}; \
+    x0 += key0, x1 += key1; \
+    _Pragma("GCC unroll 20") for (u32 turn = 0; turn < 20; turn++) { \
+        const int rotation = (const int[]){13, 15, 26, 6, 17, 29, 16, 24}[turn % 8]; \
+        x0 += x1; \
+        x1 = (x1 << rotation | x1 >> (32 - rotation)) ^ x0; \
+        if (turn % 4 == 3) x0 += keys[(turn / 4 + 1) % 3], x1 += keys[(turn / 4 + 2) % 3] + (turn / 4 + 1); \
+    }
+#define DEFINE_THREEFRY(V) INLINE V threefry_##V(V key0, V key1, V x0, V x1) { THREEFRY(V) return x0; }
+DEFINE_THREEFRY(u32) DEFINE_THREEFRY(u32v) DEFINE_THREEFRY(u32h)
+
+INLINE u64 derive_key_u64(u64 key, u64 number) {
+    u32 key0 = key, key1 = key >> 32, x0 = number, x1 = number >> 32;
+    THREEFRY(u32)
+    return x0 | (u64)x1 << 32;
+}
 
 #define DEFINE_FLOAT_DIVISION(T, suffix) \
     INLINE T mod_##T(T a, T b) { \

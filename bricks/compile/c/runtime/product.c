@@ -183,6 +183,22 @@ static Plan plan_for(const Runtime *runtime, const Product *p) {
     return plan;
 }
 
+static void pack_task(void *context, i64 task) {
+    const Plan *plan = context;
+    const Product *p = plan->product;
+    const i64 end = cut(plan->panels, p->tasks, task + 1);
+    for (i64 first = cut(plan->panels, p->tasks, task); first < end; first += MAX_BLOCK_PANELS) {
+        const Block block = block_of(plan, first, smaller(first + MAX_BLOCK_PANELS, end));
+        pack_block((T *)p->c + block.column[0] * p->k, &block, p->b.data, p->b.row_stride, p->b.column_stride, p->k);
+    }
+}
+
+/* Write all of b to c, for later products to take as `b_is_packed`. */
+EXPORT void pack(const Runtime *runtime, const Product *p) {
+    Plan plan = plan_for(runtime, p);
+    runtime->parallel(pack_task, &plan, p->tasks);
+}
+
 EXPORT void multiply(const Runtime *runtime, const Product *p) {
     Plan plan = plan_for(runtime, p);
     if (p->m && p->n && plan.batch) runtime->parallel(multiply_task, &plan, p->tasks);

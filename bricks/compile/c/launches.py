@@ -1,0 +1,126 @@
+"""Printing the code that starts a kernel: how many tasks it is worth, its arguments, and its product."""
+
+from __future__ import annotations
+
+from bricks.graph.sizes import Dim, product, substitute
+
+from ..ir import THREADS, Buffer, Kernel, Pack, Space, Stage, View, loop_index, stride_along
+from ..listing import summary
+from ..shaping import position_of
+from .kernels import print_kernel, work_per_row
+from .module import Library, Module
+from .scope import C_TYPES, FRAME, Scope, comment
+
+# How many multiply-adds of a product take as long as one simple operation of a loop, with its loads and stores.
+PRODUCT_SPEED = 3
+
+
+def work_of(kernel: Kernel) -> Dim:
+    """In multiply-adds of a product."""
+    rows, columns = product(kernel.rows), kernel.phases[0].extent or 0
+    return rows * (
+        PRODUCT_SPEED * work_per_row(kernel) + (columns * kernel.product.a.dims[-1] if kernel.product else 0)
+    )
+
+
+class LaunchPrinter(Scope):
+    def __init__(self, module: Module) -> None:
+        super().__init__()
+        self.module = module
+
+    def name(self, thing: object) -> str:
+        if thing not in self.names:
+            if isinstance(thing, Stage):
+                self.module.checks.append(thing)
+                self.names[thing] = str(len(self.module.checks) - 1)
+            elif isinstance(thing, Buffer) and thing.space in (Space.INPUT, Space.FIXED):
+                self.names[thing] = f"({C_TYPES[thing.dtype]} *){self.bound(thing)}"
+            elif isinstance(thing, Buffer) and thing.space is Space.WINDOW:
+                self.names[thing] = f"({self.address(*thing.source)})"
+        return super().name(thing)
+
+    def bound(self, thing: object) -> str:
+        """An entry of the table of pointers that Python fills in."""
+        return f"{self.name(FRAME)}->pointers[{self.module.pointers.setdefault(thing, len(self.module.pointers))}]"
+
+    def integers(self, sizes: list[Dim] | tuple[Dim, ...]) -> str:
+        return f"(i64[]){{{', '.join(map(self.size, sizes)) or 0}}}"
+
+    def tasks(self, work: Dim, pieces: str) -> None:
+        self.write(
+            f"const i64 tasks = tasks_for(({self.real(work)}) / {PRODUCT_SPEED}, {pieces}, {self.name(THREADS)});"
+        )
+
+    def kernel(self, kernel: Kernel) -> None:
+        rows, columns = product(kernel.rows), kernel.phases[0].extent or 0
+        if kernel.product:
+            pieces = self.size(rows * columns)
+        elif kernel.grain is None:
+            pieces = f"({self.size(columns)}) / 16"
+        else:
+            pieces = (
+                self.size(rows) if kernel.grain == 1 else f"floor_divide({self.size(rows)}, {self.size(kernel.grain)})"
+            )
+        sums = [(stage.target.buffer, stage.result) for stage in kernel.stages if stage.target and stage.result]
+        with self.nested("{ " + comment(summary(kernel))):
+            self.tasks(work_of(kernel), pieces)
+            for totals, result in sums:
+                count = self.size(product(result.dims)) if totals.pitch == 0 else f"tasks * ({self.size(totals.pitch)})"
+                self.write(f"__builtin_memset({self.name(totals)}, 0, ({count}) * sizeof(f64));")
+            if kernel.product:
+                self.product(kernel)
+            else:
+                shape = ", ".join(map(self.size, (rows, kernel.grain or 0, columns)))
+                self.write(f"launch({self.name(FRAME)}, {self.call(kernel)}, {shape}, tasks);")
+            for totals, result in sums:
+                copies = f"{self.size(totals.pitch)}, {'1' if totals.pitch == 0 else 'tasks'}"
+                places = f"{self.name(result)}, {self.name(totals)}, {self.size(product(result.dims))}"
+                self.write(f"finish_sum_{C_TYPES[result.dtype]}({places}, {copies});")
+            if kernel.can_fail:
+                self.write("if (frame->failed) return;")
+
+    def call(self, kernel: Kernel) -> str:
+        """The kernel's function and its arguments."""
+        printer = print_kernel(kernel)
+        return (
+            f"{self.module.define('kernel', comment(summary(kernel)), printer.body())}, {self.words(printer.arguments)}"
+        )
+
+    def routine(self, name: str, dtype: str) -> str:
+        return f"((Multiply *){self.bound(Library(name, dtype))})(frame->runtime, &(Product){{"
+
+    def product(self, kernel: Kernel) -> None:
+        assert kernel.product is not None
+        a, b = kernel.product.a, kernel.product.b
+        batch = [size for axis in zip(a.dims[:-2], a.strides, b.strides, strict=False) for size in axis]
+        sizes = ", ".join(map(self.size, (a.dims[-2], b.dims[-1], a.dims[-1])))
+        with self.nested(self.routine("multiply", kernel.product.dtype), "});"):
+            self.write(f"{sizes}, tasks, {self.matrix(a)}, {self.matrix(b)}, {int(b.buffer.packed)},")
+            self.write(
+                f"{len(batch) // 3}, {self.integers(batch)}, {self.plain_result(kernel) or f'.epilogue = {self.call(kernel)}'}"
+            )
+
+    def pack(self, step: Pack) -> None:
+        depth, width = step.source.dims
+        with self.nested("{ /* pack */"):
+            self.tasks(depth * width * 4 * PRODUCT_SPEED, f"({self.size(width)}) / 64")
+            with self.nested(self.routine("pack", step.source.buffer.dtype), "});"):
+                self.write(f".n = {self.size(width)}, .k = {self.size(depth)}, .tasks = tasks,")
+                self.write(f".b = {self.matrix(step.source)}, .c = {self.name(step.writes[0])}")
+
+    def matrix(self, view: View) -> str:
+        strides = ", ".join(map(self.size, view.strides[-2:]))
+        return f"{{{self.address(view.buffer, view.offset)}, {strides}}}"
+
+    def plain_result(self, kernel: Kernel) -> str | None:
+        """Where a product goes if the kernel only stores it, in evenly spaced rows."""
+        first, *others = kernel.stages
+        axes = [loop_index(axis) for axis in range(len(kernel.rows) + 1) if axis not in kernel.merged]
+        if others or first.target is None or len(axes) > 2 or first.target.buffer.space is Space.REGISTER:
+            return None
+        position = position_of(first.target)
+        *row, column = (stride_along(position, axis) for axis in axes)
+        if column != 1 or None in row:
+            return None
+        start = substitute(position, {loop_index(axis): 0 for axis in range(len(kernel.rows) + 1)})
+        return f"{self.address(first.target.buffer, start)}, {self.size(row[0] or 0 if row else 0)}"
