@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from .identities import copy
-from .roles import AUXILIARY, Role, add_role
+from .leaves import as_tensor_variable
+from .roles import AUXILIARY, Role, add_role, as_roles
 from .variable import Variable
 
 
@@ -25,13 +26,17 @@ class Annotation:
     def add_auxiliary_variable(
         self, variable: Variable, roles: Iterable[Role] | None = None, name: str | None = None
     ) -> Variable:
-        """Attach a quantity that the outputs do not need, such as a statistic to monitor or a penalty."""
-        if variable.has_tag and variable.tag.annotations:
+        """Attach a quantity that the outputs do not need, such as a statistic to monitor or a penalty.
+
+        An input, a shared variable or one that is annotated already keeps its name and roles: a copy is attached.
+        """
+        variable, roles = as_tensor_variable(variable), as_roles(roles or ())
+        if variable.owner is None or annotations_of(variable):
             variable = copy(variable, variable.name)
         add_annotation(variable, self)
         if name is not None:
             variable.name = variable.tag.name = name
-        for role in (AUXILIARY, *(roles or ())):
+        for role in (AUXILIARY, *roles):
             add_role(variable, role)
         self.auxiliary_variables.append(variable)
         return variable
@@ -39,6 +44,8 @@ class Annotation:
 
 def add_annotation(variable: Variable, annotation: Annotation) -> None:
     """Attach an annotation to a variable."""
+    if not (isinstance(variable, Variable) and isinstance(annotation, Annotation)):
+        raise TypeError(f"Expected a variable and an Annotation, but got {variable!r} and {annotation!r}.")
     if any(type(other) is type(annotation) for other in variable.tag.annotations):
         raise ValueError(f"{variable!r} already has a {type(annotation).__name__}. Annotate variable.copy() instead.")
     variable.tag.annotations.append(annotation)

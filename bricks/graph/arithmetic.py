@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from . import sizes
 from .dtypes import FLOATS
 from .elementwise import aligned, as_bits, as_float, as_number, cast, define, operation, promoted
 from .leaves import as_tensor_variable
+from .node import Primitive
 from .variable import Variable
 
 
@@ -74,18 +76,42 @@ and_p = define("and_", np.bitwise_and, "{0} & {1}")
 or_p = define("or_", np.bitwise_or, "{0} | {1}")
 xor_p = define("xor", np.bitwise_xor, "{0} ^ {1}")
 
-add = operation(add_p, as_number, 2, "``a + b``.")
+
+def _or_logical(numeric: Primitive, logical: Primitive, a: Any, b: Any) -> Variable:
+    """Two masks give a mask, as in NumPy: an integer result would index by position."""
+    operands = aligned(promoted([a, b]))
+    return (logical if operands[0].dtype == "bool" else numeric)(*operands)
+
+
+def add(first: Any, *others: Any) -> Variable:
+    """The sum of the operands. Booleans are counted, as int8."""
+    return reduce(_add, others, first) if others else as_tensor_variable(first)
+
+
+def mul(first: Any, *others: Any) -> Variable:
+    """The product of the operands."""
+    return reduce(partial(_or_logical, mul_p, and_p), others, first) if others else as_tensor_variable(first)
+
+
+def maximum(a: Any, b: Any) -> Variable:
+    """The larger of ``a`` and ``b``, or NaN. A tie's gradient goes to ``a``."""
+    return _or_logical(maximum_p, or_p, a, b)
+
+
+def minimum(a: Any, b: Any) -> Variable:
+    """The smaller of ``a`` and ``b``, or NaN. A tie's gradient goes to ``a``."""
+    return _or_logical(minimum_p, and_p, a, b)
+
+
+_add = operation(add_p, as_number, 2, "``a + b``.")
 sub = operation(sub_p, as_number, 2, "``a - b``.")
 neg = operation(neg_p, as_number, 1, "``-x``.")
-mul = operation(mul_p, as_number, 2, "``a * b``.")
 scale = operation(scale_p, as_float, 2, "``g * d``, but 0 wherever ``g`` is 0, even if ``d`` is infinite or NaN.")
 true_div = operation(div_p, as_float, 2, "``a / b``.")
 floor_div = operation(floor_div_p, as_number, 2, "``a // b``.")
 mod = operation(mod_p, as_number, 2, "``a % b``, with the sign of ``b``.")
 abs = operation(abs_p, as_number, 1, "The absolute value.")
-sgn = operation(sign_p, as_number, 1, "The sign: -1, 0 or 1.")
-maximum = operation(maximum_p, as_number, 2, "The larger of ``a`` and ``b``, or NaN. A tie's gradient goes to ``a``.")
-minimum = operation(minimum_p, as_number, 2, "The smaller of ``a`` and ``b``, or NaN. A tie's gradient goes to ``a``.")
+sgn: Callable[..., Variable] = operation(sign_p, as_number, 1, "The sign: -1, 0 or 1.")
 lt = operation(lt_p, as_number, 2, "``a < b``.")
 le = operation(le_p, as_number, 2, "``a <= b``.")
 eq = operation(eq_p, as_number, 2, "Whether the elements are equal.")

@@ -7,13 +7,17 @@ from typing import Any
 import numpy as np
 
 from . import sizes
-from .arithmetic import ceil, eq, maximum
+from .arithmetic import ceil, eq, maximum, neq
 from .dtypes import FLOATS, as_dtype
 from .elementwise import cast, promoted
-from .leaves import as_tensor_variable, constant
+from .identities import check_range
+from .leaves import as_tensor_variable
 from .node import Node, Primitive
+from .origin import current_origin
 from .variable import Type, Variable
 from .views import as_size, broadcast_like, broadcast_to, formulas, is_literal
+
+_ZERO_STEP = "The step of arange cannot be zero."
 
 
 def _infer_iota(node: Node, length: Variable) -> Type:
@@ -27,9 +31,14 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Va
     """Evenly spaced values from ``start`` up to, but without, ``stop``."""
     if stop is None:
         start, stop = 0, start
-    if isinstance(step, int | float) and step == 0:
-        raise ValueError("The step of arange cannot be zero.")
-    common = promoted([start, stop, step])[0].dtype
+    if isinstance(step, int | float | np.number) and step == 0:
+        raise ValueError(current_origin().explain(_ZERO_STEP))
+    bounds = promoted([start, stop, step])
+    if any(x.ndim for x in bounds):
+        raise TypeError(current_origin().explain("The start, stop and step of arange must be scalars."))
+    common = bounds[0].dtype
+    if isinstance(step, Variable):
+        step = step * check_range(cast(neq(step, 0), "int8"), 1, 1, _ZERO_STEP)
     if common in FLOATS:
         # In double precision, as NumPy does it: float32 would often count one more or one fewer.
         first, last, stride = (cast(x, "float64") for x in (start, stop, step))
@@ -69,12 +78,12 @@ def full_like(x: Any, value: Any, dtype: Any = None) -> Variable:
 
 def zeros_like(x: Any, dtype: Any = None) -> Variable:
     """Zeros in the shape and, by default, the type of ``x``."""
-    return full_like(x, constant(0, dtype=dtype or as_tensor_variable(x).dtype), dtype)
+    return full_like(x, 0, dtype)
 
 
 def ones_like(x: Any, dtype: Any = None) -> Variable:
     """Ones in the shape and, by default, the type of ``x``."""
-    return full_like(x, constant(1, dtype=dtype or as_tensor_variable(x).dtype), dtype)
+    return full_like(x, 1, dtype)
 
 
 def eye(n: Any, m: Any = None, k: Any = 0, dtype: Any = None) -> Variable:

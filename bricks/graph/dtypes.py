@@ -18,7 +18,10 @@ def as_dtype(dtype: Any) -> str:
     """The name of a supported element type. ``None`` and ``"floatX"`` mean ``config.floatX``."""
     if dtype is None or (isinstance(dtype, str) and dtype == "floatX"):
         return config.floatX
-    name = dtype if isinstance(dtype, str) and dtype in ITEMSIZE else np.dtype(dtype).name
+    try:
+        name = dtype if isinstance(dtype, str) and dtype in ITEMSIZE else np.dtype(dtype).name
+    except TypeError:
+        raise TypeError(f"{dtype!r} is not an element type. Choose one of {', '.join(ITEMSIZE)}.") from None
     if name not in ITEMSIZE:
         raise TypeError(f"Tensors cannot hold {name}. Convert the data to one of {', '.join(ITEMSIZE)}.")
     return name
@@ -37,19 +40,27 @@ def promote(dtypes: Iterable[str]) -> str:
     return result
 
 
-def convert(value: Any, dtype: str, label: str) -> np.ndarray:
-    """``value`` as an array of ``dtype``. Floats may be rounded; any other change of value is an error."""
+def as_numbers(value: Any, label: str) -> np.ndarray:
+    """``value`` as an array of booleans, integers or floats. ``label`` says in an error what it is for."""
     if isinstance(value, np.ma.MaskedArray):
         raise TypeError(f"{label} was given a masked array. Fill it, and pass the mask as an input of its own.")
     try:
         array = np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{label} needs a rectangular array; pad rows of unequal length. ({error})") from None
+    if array.dtype.kind not in "biuf":
+        if isinstance(value, int):
+            raise ValueError(f"{label} cannot hold the value {value}, which needs more than 64 bits.")
+        kind = f"an array of {array.dtype}" if array.ndim else type(value).__name__
+        raise TypeError(f"{label} needs numbers, but was given {kind}.")
+    return array
+
+
+def convert(value: Any, dtype: str, label: str) -> np.ndarray:
+    """``value`` as an array of ``dtype``. Floats may be rounded; any other change of value is an error."""
+    array = as_numbers(value, label)
     if array.dtype == dtype:
         return array
-    if array.dtype.kind not in "biuf":
-        kind = f"an array of {array.dtype}" if array.ndim else type(value).__name__
-        raise TypeError(f"{label} needs numbers ({dtype}), but was given {kind}.")
     with np.errstate(all="ignore"):
         result = array.astype(dtype)
     if np.can_cast(array.dtype, dtype) or (dtype in FLOATS and (array.dtype.kind != "f" or np.isfinite(result).all())):

@@ -10,8 +10,8 @@ import numpy as np
 
 from bricks.config import config
 
-from .dtypes import FLOATS, INTEGERS, as_dtype, promote
-from .leaves import Constant, as_tensor_variable, constant
+from .dtypes import FLOATS, INTEGERS, as_dtype, as_numbers, promote
+from .leaves import Constant, as_tensor_variable, constant, is_symbolic
 from .node import Node, Primitive
 from .origin import current_origin
 from .sizes import Dim
@@ -86,11 +86,26 @@ def define(
 cast_p = define("cast", lambda x, dtype: x.astype(dtype), "{0}", lambda g, y, x: cast(g, x.dtype))
 
 
+def _is_untyped(x: Any) -> bool:
+    """Whether this is a Python number or an array or list of floats, which take their type from their use."""
+    if isinstance(x, int | float):
+        return True
+    if not isinstance(x, np.ndarray | list | tuple) or is_symbolic(x) or (isinstance(x, tuple) and not x):
+        return False
+    return as_numbers(x, "A tensor").dtype.kind == "f"
+
+
+def _truncated(array: np.ndarray, dtype: str) -> np.ndarray:
+    return np.trunc(array) if array.dtype.kind == "f" and dtype in INTEGERS else array
+
+
 def cast(x: Any, dtype: Any) -> Variable:
     """Convert to another element type. Floats are truncated towards zero to become integers."""
     dtype = as_dtype(dtype)
-    if isinstance(x, int | float) and dtype in FLOATS:
-        return Constant(np.array(x, dtype))
+    if _is_untyped(x):
+        # Straight to the type that is wanted: a detour through floatX would round.
+        array = as_numbers(x, "A tensor")
+        return constant(array != 0 if dtype == "bool" else _truncated(array, dtype), dtype=dtype)
     x = as_tensor_variable(x)
     if x.dtype == dtype:
         return x
@@ -115,12 +130,7 @@ def as_bits(dtype: str) -> str:
 
 def promoted(values: Sequence[Any], rule: Callable[[str], str] = str) -> list[Variable]:
     """The values as variables of one type. Python numbers and NumPy floats adapt to the variables beside them."""
-    values = [
-        x
-        if isinstance(x, int | float) or (isinstance(x, np.ndarray) and x.dtype.kind == "f")
-        else as_tensor_variable(x)
-        for x in values
-    ]
+    values = [x if _is_untyped(x) else as_tensor_variable(x) for x in values]
     dtypes = [x.dtype for x in values if isinstance(x, Variable)]
     loose = [x for x in values if not isinstance(x, Variable)]
     dtype = promote(dtypes or [as_dtype(x.dtype) for x in loose if isinstance(x, np.ndarray)] or ["bool"])
@@ -129,7 +139,7 @@ def promoted(values: Sequence[Any], rule: Callable[[str], str] = str) -> list[Va
     elif dtype not in FLOATS:
         whole = [x for x in loose if not isinstance(x, bool)]
         if whole and not (dtype in INTEGERS and all(np.iinfo(dtype).min <= x <= np.iinfo(dtype).max for x in whole)):
-            dtype = "int64"
+            dtype = promote([dtype, "int64"])
     dtype = rule(dtype)
     return [cast(x, dtype) if isinstance(x, Variable) else constant(x, dtype=dtype) for x in values]
 

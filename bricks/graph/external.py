@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from .dtypes import as_dtype, convert, promote
+from .identities import rule_gradients
 from .leaves import as_tensor_variable
 from .node import Node, Primitive, measured
-from .origin import ShapeError
+from .origin import ShapeError, current_origin
 from .variable import Type, Variable
 from .views import as_shape, as_size, formulas
 
@@ -57,10 +58,7 @@ def _gradient(node: Node, *gradients: Variable | None) -> list[Variable | None]:
         raise NotImplementedError(node.origin.explain("This operation has no gradient.", remedy))
     filled = [y.zeros_like() if g is None else g for g, y in zip(gradients, node.outputs, strict=True)]
     result = rule(*((filled[0], node.output) if len(filled) == 1 else (filled, list(node.outputs))), *operands)
-    listed = list(result) if isinstance(result, list | tuple) else [result]
-    if len(listed) != len(operands):
-        raise ValueError(node.origin.explain(f"Expected {len(operands)} gradients, but got {len(listed)}."))
-    return listed
+    return rule_gradients(node, result, len(operands))
 
 
 external_p = Primitive("external", _infer, _evaluate, _gradient, contextual=True)
@@ -89,15 +87,24 @@ def as_op(
     """
     if function is None:
         return functools.partial(as_op, shape=shape, dtype=dtype, gradient=gradient)
+    if not (callable(function) and all(rule is None or callable(rule) for rule in (shape, gradient))):
+        raise TypeError("as_op takes a function, and functions for shape= and gradient=.")
+    several = isinstance(dtype, list | tuple)
+    if several and len(dtype) < 2:
+        raise TypeError("A list of dtypes is for two or more results. For one, give its dtype alone.")
 
     @functools.wraps(function)
     def apply(*operands: Any) -> Any:
         inputs = [as_tensor_variable(x) for x in operands]
-        several = isinstance(dtype, list | tuple)
+        if not (inputs or shape):
+            raise TypeError(current_origin().explain("An operation without inputs needs a shape= rule."))
         dtypes = dtype if several else [dtype or (promote(x.dtype for x in inputs) if inputs else None)]
-        declared = shape(*(x.shape for x in inputs)) if shape else None
-        shapes = [inputs[0].shape] * len(dtypes) if declared is None else declared if several else [declared]
-        shapes = [as_shape(entry) for entry in shapes]
+        shapes: list[Any] = [inputs[0].shape] * len(dtypes) if shape is None else []
+        if shape is not None:
+            declared = shape(*(x.shape for x in inputs))
+            shapes = [as_shape(entry) for entry in (declared if several else [declared])]
+        if len(shapes) != len(dtypes):
+            raise ShapeError(current_origin().explain(f"Expected {len(dtypes)} shapes, but got {len(shapes)}."))
         results = tuple((as_dtype(name), len(entry)) for name, entry in zip(dtypes, shapes, strict=True))
         sizes = [measured(as_size(size)) for entry in shapes for size in entry]
         params = {"function": function, "gradient": gradient, "results": results, "arity": len(inputs)}

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from .annotations import get_application_call, get_brick
-from .roles import Role, has_roles
+from .roles import Role, as_roles, has_roles
 from .variable import Variable
 
 
@@ -35,7 +35,7 @@ class VariableFilter:
         full_name: str | None = None,
         full_name_regex: str | None = None,
     ) -> None:
-        self.roles = _listed("roles", roles, lambda role: isinstance(role, Role))
+        self.roles = None if roles is None else as_roles(roles)
         self.bricks = _listed("bricks", bricks, lambda brick: getattr(brick, "kind", None) == "brick")
         self.applications = _listed("applications", applications, lambda application: hasattr(application, "brick"))
         self.each_role, self.call_id = each_role, call_id
@@ -43,6 +43,8 @@ class VariableFilter:
         self.full_name, self.full_name_regex = full_name or theano_name, full_name_regex or theano_name_regex
 
     def __call__(self, variables: Iterable[Variable]) -> list[Variable]:
+        if isinstance(variables, Variable):
+            raise TypeError(f"A filter selects from a graph or a list. Pass ComputationGraph({variables!r}).")
         return [variable for variable in variables if self._matches(variable)]
 
     def _matches(self, variable: Variable) -> bool:
@@ -68,7 +70,7 @@ def _named(name: str | None, exact: str | None, pattern: str | None) -> bool:
 def _listed(argument: str, values: Any, is_valid: Any) -> list[Any] | None:
     if values is None:
         return None
-    listed = list(values) if isinstance(values, Iterable) else [values]
+    listed = list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
     for value in listed:
         if not is_valid(value):
             raise TypeError(f"{argument}= takes a list of {argument}, but {value!r} is not one.")

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from .dtypes import FLOATS
 from .elementwise import promoted
 from .leaves import as_tensor_variable
 from .node import Node, Primitive
-from .origin import RangeError
+from .origin import RangeError, current_origin
 from .variable import Type, Variable
 
 
@@ -24,11 +25,17 @@ def _first(x: np.ndarray, *others: np.ndarray, **params: Any) -> np.ndarray:
 
 def _custom_gradient(node: Node, g: Variable) -> list[Variable | None]:
     operands = node.inputs[1:]
-    result = node.params["rule"](g, node.output, *operands)
+    return [None, *rule_gradients(node, node.params["rule"](g, node.output, *operands), len(operands))]
+
+
+def rule_gradients(node: Node, result: Any, count: int) -> list[Variable | None]:
+    """What a user's gradient rule returned, as one entry for each of ``count`` inputs."""
+    if result is None:
+        raise ValueError(node.origin.explain("The gradient rule returned nothing.", "For zero, return [None]."))
     gradients = list(result) if isinstance(result, list | tuple) else [result]
-    if len(gradients) != len(operands):
-        raise ValueError(node.origin.explain(f"Expected {len(operands)} gradients, but got {len(gradients)}."))
-    return [None, *gradients]
+    if len(gradients) != count:
+        raise ValueError(node.origin.explain(f"Expected {count} gradients, one per input, but got {len(gradients)}."))
+    return gradients
 
 
 def range_failure(node: Node, value: Any, low: Any, high: Any) -> RangeError:
@@ -72,6 +79,8 @@ def custom_gradient(value: Any, inputs: Any, gradient: Callable[..., Any]) -> Va
     >>> float(grad(3 * straight_through, x).eval({x: 0.2}))
     3.0
     """
+    if not callable(gradient):
+        raise TypeError(current_origin().explain(f"The gradient must be a function, not {gradient!r}."))
     operands = inputs if isinstance(inputs, list | tuple) else [inputs]
     return custom_gradient_p(as_tensor_variable(value), *map(as_tensor_variable, operands), rule=gradient)
 
@@ -85,8 +94,8 @@ def check_range(
     """
     x = as_tensor_variable(x)
     checked, low, high = promoted([x, low, high])
-    if low.ndim or high.ndim:
-        raise TypeError("The bounds of check_range must be scalars.")
+    if low.ndim or high.ndim or (checked.dtype in FLOATS and x.dtype not in FLOATS):
+        raise TypeError(current_origin().explain("The bounds must be scalars, and integers for a tensor of integers."))
     return check_range_p(checked, low, high, problem=problem, remedy=remedy).astype(x.dtype)
 
 

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from .arithmetic import eq, switch
-from .creation import arange, ones_like, tri, zeros
+from .arithmetic import minimum, switch
+from .creation import arange, eye, ones_like, tri, zeros
 from .dtypes import FLOATS
 from .elementwise import aligned, cast, promoted
 from .identities import check_range, tag_p
 from .leaves import Constant, as_tensor_variable, constant
 from .node import Node, Primitive, produced_by
-from .origin import RangeError, current_origin
+from .origin import RangeError, ShapeError, current_origin
 from .slicing import gather_p, scatter_p, slice_axis, slice_p, unslice
 from .variable import Type, Variable
 from .views import (
@@ -38,6 +38,8 @@ def _problem(error: type[Exception], text: str) -> Exception:
 def _as_index(entry: Any) -> Any:
     if entry is None or entry is Ellipsis or isinstance(entry, slice):
         return entry
+    if isinstance(entry, str):
+        raise _problem(TypeError, f"An index must be an integer, not {entry!r}. Insert an axis with None.")
     index = constant([], dtype="int64") if isinstance(entry, list) and not entry else as_tensor_variable(entry)
     if index.dtype in FLOATS or (index.dtype == "bool" and index.ndim == 0):
         raise _problem(TypeError, f"An index must be an integer, but {index!r} is {index.dtype}.")
@@ -51,7 +53,9 @@ def _spell_out(x: Variable, key: Any) -> tuple[Variable, list[Any], bool]:
     together = not places or places[-1] - places[0] == len(places) - 1
     masks = [entry for entry in entries if isinstance(entry, Variable) and entry.dtype == "bool"]
     used = sum(entry is not None and entry is not Ellipsis for entry in entries) + sum(m.ndim - 1 for m in masks)
-    if used > x.ndim or entries.count(Ellipsis) > 1:
+    if entries.count(Ellipsis) > 1:
+        raise _problem(IndexError, "An index can have only one ellipsis.")
+    if used > x.ndim:
         raise _problem(IndexError, f"Too many indices for {x!r}, which has {x.ndim} axes.")
     spelled: list[Any] = []
     for entry in entries if Ellipsis in entries else [*entries, Ellipsis]:
@@ -142,12 +146,15 @@ def _undo(node: Node, part: Variable, operator: str) -> Variable:
 
 
 def _write(part: Variable, value: Any, operator: str) -> Variable:
+    part = as_tensor_variable(part)
     while produced_by(part, tag_p) and part.owner:
         part = part.owner.inputs[0]
     if not (marker := produced_by(part, subtensor_p)):
         raise _problem(TypeError, f"Expected an indexed variable such as x[1:], but got {part!r}.")
     if promoted([part, value])[0].dtype in FLOATS and part.dtype not in FLOATS:
         raise _problem(TypeError, f"Cannot write floats into a tensor of {part.dtype}. Cast one of them.")
+    if operator == "add" and part.dtype == "bool":
+        raise _problem(TypeError, "Cannot add to booleans. Cast them to integers, or use set_subtensor.")
     value = broadcast_like(cast(value, part.dtype), part)
     x, written = marker.inputs[0], ones_like(part, "bool")
     for remaining in reversed(range(marker.params["depth"])):
@@ -167,24 +174,30 @@ def set_subtensor(part: Variable, value: Any) -> Variable:
 
 def inc_subtensor(part: Variable, value: Any) -> Variable:
     """A copy of ``x`` with ``value`` added to ``part``, written as ``x[...]``. Repeated indices add up."""
-    if part.dtype == "bool":
-        raise _problem(TypeError, "Cannot add to booleans. Cast them to integers, or use set_subtensor.")
     return _write(part, value, "add")
 
 
 def take(x: Any, indices: Any, axis: int | None = None) -> Variable:
     """Index one axis; by default, the flattened tensor."""
-    x = as_tensor_variable(x)
-    return flatten(x)[indices] if axis is None else x[(*[slice(None)] * normalize_axis(axis, x.ndim), indices)]
+    x = flatten(x) if axis is None else as_tensor_variable(x)
+    return x[(*[slice(None)] * normalize_axis(axis or 0, x.ndim), _as_positions(indices))]
 
 
-def take_along_axis(x: Any, indices: Any, axis: int) -> Variable:
+def _as_positions(indices: Any) -> Variable:
+    positions = _as_index(indices)
+    if not isinstance(positions, Variable) or positions.dtype == "bool":
+        raise _problem(TypeError, f"Expected integer positions, but got {indices!r}. For a mask, write x[mask].")
+    return positions
+
+
+def take_along_axis(x: Any, indices: Any, axis: int = -1) -> Variable:
     """Pick from each line along ``axis`` with that line's own indices."""
-    x, indices = as_tensor_variable(x), as_tensor_variable(indices)
+    x, indices = as_tensor_variable(x), _as_positions(indices)
     axis = normalize_axis(axis, x.ndim)
     if indices.ndim != x.ndim:
         raise _problem(IndexError, f"take_along_axis needs indices with {x.ndim} axes, not {indices.ndim}.")
-    grid = [expand_dims(arange(x.shape[a]), [b for b in range(x.ndim) if b != a]) for a in range(x.ndim)]
+    lines = [constant([0]) if flag else arange(size) for flag, size in zip(x.broadcastable, x.shape, strict=True)]
+    grid = [expand_dims(line, [b for b in range(x.ndim) if b != a]) for a, line in enumerate(lines)]
     return x[(*grid[:axis], indices, *grid[axis + 1 :])]
 
 
@@ -203,7 +216,7 @@ def nonzero(x: Any) -> tuple[Variable, ...]:
 def diagonal(x: Any) -> Variable:
     """The diagonal of the first two axes, as the last axis."""
     x = as_tensor_variable(x)
-    positions = arange(x[:, : x.shape[0]].shape[1])
+    positions = arange(minimum(x.shape[0], x.shape[1]))
     return moveaxis(x[positions, positions], 0, -1)
 
 
@@ -215,19 +228,21 @@ def trace(x: Any) -> Variable:
 def diag(x: Any) -> Variable:
     """The diagonal of a matrix, or the matrix with a vector as its diagonal."""
     x = as_tensor_variable(x)
-    return switch(eq(arange(x.shape[0])[:, None], arange(x.shape[0])), x, 0) if x.ndim == 1 else diagonal(x)
+    if x.ndim not in (1, 2):
+        raise _problem(ShapeError, f"diag needs a vector or a matrix, but {x!r} has {x.ndim} axes.")
+    return switch(eye(x.shape[0], dtype="bool"), x, False) if x.ndim == 1 else diagonal(x)
 
 
 def tril(x: Any, k: Any = 0) -> Variable:
     """The matrices in the last two axes, with zeros above diagonal ``k``."""
     x = as_tensor_variable(x)
-    return switch(tri(x.shape[-2], x.shape[-1], k, "bool"), x, np.zeros((), x.dtype))
+    return switch(tri(x.shape[-2], x.shape[-1], k, "bool"), x, False)
 
 
 def triu(x: Any, k: Any = 0) -> Variable:
     """The matrices in the last two axes, with zeros below diagonal ``k``."""
     x = as_tensor_variable(x)
-    return switch(tri(x.shape[-2], x.shape[-1], k - 1, "bool"), np.zeros((), x.dtype), x)
+    return switch(tri(x.shape[-2], x.shape[-1], k - 1, "bool"), False, x)
 
 
 argsort_p = Primitive(

@@ -10,11 +10,12 @@ import numpy as np
 
 from .arithmetic import maximum
 from .creation import arange, zeros
+from .dtypes import FLOATS
 from .elementwise import cast, promoted
 from .identities import check_range
 from .indexing import inc_subtensor, take
 from .leaves import as_tensor_variable
-from .node import Node, Primitive
+from .node import Node, Primitive, measured
 from .origin import ShapeError, current_origin
 from .slicing import pad_p, slice_axis
 from .variable import Type, Variable
@@ -22,6 +23,7 @@ from .views import (
     as_shape,
     as_size,
     broadcast_p,
+    broadcast_to,
     expand_dims,
     flatten,
     normalize_axis,
@@ -86,8 +88,8 @@ def split(x: Any, splits_size: Any, n_splits: int | None = None, axis: int = 0) 
     """Cut an axis into pieces of the listed lengths or, given one integer, into that many equal pieces."""
     x = as_tensor_variable(x)
     axis = normalize_axis(axis, x.ndim)
-    if isinstance(splits_size, int):
-        lengths = [x.shape[axis] // splits_size] * splits_size
+    if isinstance(splits_size, int | np.integer):
+        lengths = [x.shape[axis] // splits_size] * int(splits_size)
     else:
         lengths = [as_size(length) for length in as_shape(splits_size, n_splits)]
     if not lengths or n_splits not in (None, len(lengths)):
@@ -98,7 +100,8 @@ def split(x: Any, splits_size: Any, n_splits: int | None = None, axis: int = 0) 
 
 
 def _repeat_axis(x: Variable, axis: int, times: Any, inner: bool) -> Variable:
-    spread = broadcast_p(expand_dims(x, axis + inner), as_size(times), axes=(axis + inner,))
+    times = measured(as_size(times))
+    spread = broadcast_p(expand_dims(x, axis + inner), times, axes=(axis + inner,))
     merged = reshape(spread, [size * times if a == axis else size for a, size in enumerate(x.shape)])
     return patternbroadcast(merged, [flag and a != axis for a, flag in enumerate(x.broadcastable)])
 
@@ -106,7 +109,7 @@ def _repeat_axis(x: Variable, axis: int, times: Any, inner: bool) -> Variable:
 def tile(x: Any, reps: Any, ndim: int | None = None) -> Variable:
     """Repeat the whole tensor ``reps[i]`` times along each of its last axes."""
     x, counts = as_tensor_variable(x), as_shape(reps, ndim)
-    x = shape_padleft(x, max(len(counts) - x.ndim, 0))
+    x = shape_padleft(x, max(len(counts), ndim or 0, x.ndim) - x.ndim)
     for axis, times in enumerate(counts, x.ndim - len(counts)):
         x = x if isinstance(times, int) and times == 1 else _repeat_axis(x, axis, times, inner=False)
     return x
@@ -118,8 +121,10 @@ def repeat(x: Any, repeats: Any, axis: int | None = None) -> Variable:
     axis = normalize_axis(axis or 0, x.ndim)
     if repeats.ndim == 0:
         return _repeat_axis(x, axis, repeats, inner=True)
+    if repeats.ndim > 1 or repeats.dtype in FLOATS:
+        raise TypeError(current_origin().explain(f"repeat needs an integer or a vector of integers, not {repeats!r}."))
     counts = check_range(cast(repeats, "int64"), 0, 2**62, "Cannot repeat an element {value} times.")
-    counts = specify_shape(counts, [x.shape[axis]])
+    counts = broadcast_to(counts, [x.shape[axis]])
     total = counts.sum()
     return take(x, inc_subtensor(zeros([total + 1], "int64")[counts.cumsum()], 1).cumsum()[:total], axis)
 
@@ -128,18 +133,20 @@ def roll(x: Any, shift: Any, axis: int | None = None) -> Variable:
     """Shift elements along an axis, bringing those that fall off back in at the other end."""
     x = as_tensor_variable(x)
     if axis is None:
-        return reshape(roll(flatten(x), shift, 0), x.shape)
+        return patternbroadcast(reshape(roll(flatten(x), shift, 0), x.shape), x.broadcastable)
     length = x.shape[normalize_axis(axis, x.ndim)]
-    return take(x, (arange(length) - shift) % maximum(length, 1), axis)
+    return patternbroadcast(take(x, (arange(length) - as_size(shift)) % maximum(length, 1), axis), x.broadcastable)
 
 
 def pad(x: Any, widths: Sequence[tuple[Any, Any]]) -> Variable:
     """Surround a tensor with zeros: ``widths`` has a pair (before, after) for each axis."""
     x = as_tensor_variable(x)
-    if len(widths) != x.ndim:
+    if [len(as_shape(pair)) for pair in as_shape(widths)] != [2] * x.ndim:
         raise ShapeError(current_origin().explain(f"pad needs a pair of widths for each of {x.ndim} axes."))
     for axis, (before, after) in enumerate(widths):
         if not (isinstance(before, int) and isinstance(after, int) and before == after == 0):
-            end = x.shape[axis] + before
-            x = pad_p(x, as_size(end + after), as_size(before), as_size(end), axis=axis, step=1, given=(True, True))
+            # As the sizes of a tensor, the widths are checked not to be negative.
+            start, rest = zeros([before, after]).shape
+            end = start + x.shape[axis]
+            x = pad_p(x, end + rest, start, end, axis=axis, step=1, given=(True, True))
     return x

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from bricks.config import config
 
-from .dtypes import FLOATS, as_dtype, convert
+from .dtypes import FLOATS, as_dtype, as_numbers, convert
 from .origin import ShapeError
 from .sizes import Symbol
 from .variable import Type, Variable
@@ -27,14 +27,15 @@ def input_variable(
     """A function's input. Sizes that ``shape`` leaves as ``None`` stay open."""
     if name is not None and not isinstance(name, str):
         raise TypeError(f"The first argument is the variable's name, not {name!r}. Sizes go in shape=.")
-    sizes = [1 if flag else None for flag in broadcastable] if shape is None else list(shape)
+    sizes = [None] * len(broadcastable) if shape is None else list(shape) if isinstance(shape, Iterable) else [shape]
     if len(sizes) != len(broadcastable) or any(
-        (size != 1 if flag else size is not None and not (isinstance(size, int | np.integer) and size >= 0))
+        size is not None and not (isinstance(size, int | np.integer) and (size == 1 if flag else size >= 0))
         for size, flag in zip(sizes, broadcastable, strict=True)
     ):
         raise ShapeError(
             f"shape={shape} does not suit {name!r}: give a size or None for its {len(broadcastable)} axes."
         )
+    sizes = [1 if flag else size for size, flag in zip(sizes, broadcastable, strict=True)]
     dims = [Symbol(f"{name or 'x'}.{axis}").size if size is None else int(size) for axis, size in enumerate(sizes)]
     return Variable(Type(as_dtype(dtype), tuple(dims), tuple(map(bool, broadcastable))), name=name)
 
@@ -57,7 +58,7 @@ class Constant(Variable):
 def _as_array(value: Any, dtype: Any, label: str) -> np.ndarray:
     """NumPy data keeps its type; Python floats become ``floatX``."""
     if dtype is None:
-        dtype = np.asarray(value).dtype
+        dtype = as_numbers(value, label).dtype
         if dtype.kind == "f" and not isinstance(value, np.ndarray | np.generic):
             dtype = config.floatX
     return convert(value, as_dtype(dtype), label)
@@ -65,22 +66,24 @@ def _as_array(value: Any, dtype: Any, label: str) -> np.ndarray:
 
 def constant(value: Any, name: str | None = None, dtype: Any = None) -> Constant:
     """A copy of ``value`` as a variable."""
-    return Constant(np.array(_as_array(value, dtype, "A constant"), order="C"), name)
+    return Constant(np.array(_as_array(value, dtype, "A tensor"), order="C"), name)
 
 
 def as_tensor_variable(value: Any, name: str | None = None) -> Variable:
     """``value`` as a variable: itself, a constant, or a list of variables stacked."""
     if isinstance(value, Variable):
         return value
-    if isinstance(value, list | tuple) and _holds_variable(value):
+    if is_symbolic(value):
         from .joining import stack
 
         return stack(value)
-    return constant(value, name)
+    # An empty tuple is the shape of a scalar, or an empty part of a shape.
+    return constant(value, name, "int64" if isinstance(value, tuple) and not value else None)
 
 
-def _holds_variable(items: Sequence[Any]) -> bool:
-    return any(isinstance(x, Variable) or (isinstance(x, list | tuple) and _holds_variable(x)) for x in items)
+def is_symbolic(value: Any) -> bool:
+    """Whether this is a variable, or a list that holds one."""
+    return isinstance(value, Variable) or (isinstance(value, list | tuple) and any(map(is_symbolic, value)))
 
 
 def aligned_copy(value: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from toolz import frequencies, unique
 
 from .arithmetic import switch
 from .creation import eye
-from .elementwise import as_number, promoted
+from .elementwise import promoted
 from .node import Node, Primitive
 from .origin import ShapeError, current_origin
 from .variable import Type, Variable
@@ -29,6 +29,11 @@ from .views import (
 )
 
 _MISMATCH = "Cannot multiply matrices of shapes {0} and {1}."
+
+
+def _as_summand(dtype: str) -> str:
+    """Products of booleans are counted in int64, as ``sum`` counts them."""
+    return "int64" if dtype == "bool" else dtype
 
 
 def _infer_matmul(node: Node, a: Variable, b: Variable) -> Type:
@@ -66,7 +71,7 @@ def contract(a: Variable, b: Variable, summed: tuple[Sequence[int], Sequence[int
 
 def _as_matrices(x: Variable, batch: Sequence[int], rows: Sequence[int], columns: Sequence[int]) -> Variable:
     if len(rows) <= 1 and len(columns) <= 1:
-        return dimshuffle(x, [*batch, *(rows or ["x"]), *(columns or ["x"])])
+        return dimshuffle(x, [*batch, rows[0] if rows else "x", columns[0] if columns else "x"])
     shape = x.shape
     merged = [Shape(shape[axis] for axis in axes).prod() for axes in (rows, columns)]
     return reshape(dimshuffle(x, [*batch, *rows, *columns]), [*(shape[axis] for axis in batch), *merged])
@@ -74,13 +79,13 @@ def _as_matrices(x: Variable, batch: Sequence[int], rows: Sequence[int], columns
 
 def dot(a: Any, b: Any) -> Variable:
     """NumPy's ``dot``: sum over the last axis of ``a`` and the second last, or only, axis of ``b``."""
-    a, b = promoted([a, b], as_number)
+    a, b = promoted([a, b], _as_summand)
     return contract(a, b, ([a.ndim - 1], [max(b.ndim - 2, 0)])) if a.ndim and b.ndim else a * b
 
 
 def matmul(a: Any, b: Any) -> Variable:
     """``a @ b``: the product of matrices in the last two axes, broadcast over the others."""
-    a, b = promoted([a, b], as_number)
+    a, b = promoted([a, b], _as_summand)
     if not (a.ndim and b.ndim):
         raise ShapeError(current_origin().explain("@ cannot take a scalar.", "Use * to scale a tensor."))
     if a.ndim == 1 or b.ndim <= 2:
@@ -102,7 +107,9 @@ def _spread(x: Variable, other: Variable) -> Variable:
 
 def batched_dot(a: Any, b: Any) -> Variable:
     """``dot`` of each pair ``a[i]``, ``b[i]``."""
-    a, b = promoted([a, b], as_number)
+    a, b = promoted([a, b], _as_summand)
+    if not (a.ndim and b.ndim):
+        raise ShapeError(current_origin().explain("batched_dot cannot take a scalar, which has no batch axis."))
     if a.ndim < 2 or b.ndim < 2:
         return contract(a, b, ([], []), ([0], [0]))
     return contract(a, b, ([a.ndim - 1], [max(b.ndim - 2, 1)]), ([0], [0]))
@@ -110,13 +117,13 @@ def batched_dot(a: Any, b: Any) -> Variable:
 
 def outer(a: Any, b: Any) -> Variable:
     """The matrix of all products of an element of ``a`` and one of ``b``."""
-    a, b = promoted([a, b], as_number)
+    a, b = promoted([a, b])
     return flatten(a)[:, None] * flatten(b)
 
 
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Variable:
     """Sum over the last ``axes`` axes of ``a`` and the first of ``b``, or over a pair of lists of axes."""
-    a, b = promoted([a, b], as_number)
+    a, b = promoted([a, b], _as_summand)
     left, right = (range(-axes, 0), range(axes)) if isinstance(axes, int | np.integer) else map(as_shape, axes)
     if len(left) != len(right):
         raise ShapeError(current_origin().explain(f"tensordot needs as many axes of each operand, not {axes}."))
@@ -125,7 +132,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Variable:
 
 def einsum(subscripts: str, *operands: Any) -> Variable:
     """A sum of products in Einstein's notation, such as ``"bij,bjk->bik"``. Operands are contracted left to right."""
-    tensors = promoted(operands, as_number)
+    tensors = promoted(operands, _as_summand)
     terms, result = _parse_subscripts(subscripts, [x.ndim for x in tensors])
     x, labels = _trace(tensors[0], terms[0], result + "".join(terms[1:]))
     for position in range(1, len(terms)):
@@ -165,6 +172,7 @@ def _trace(x: Variable, labels: str, needed: str) -> tuple[Variable, str]:
     repeats = [axis for axis, label in enumerate(labels) if labels.index(label) < axis]
     for axis in repeats:
         first = labels.index(labels[axis])
+        x = specify_shape(x, [x.shape[first] if a == axis else None for a in range(x.ndim)])
         diagonal = dimshuffle(
             eye(x.shape[first], dtype="bool"), [{first: 0, axis: 1}.get(a, "x") for a in range(x.ndim)]
         )

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from .arithmetic import abs, eq, isfinite, isnan, scale, switch
+from .arithmetic import abs, eq, isfinite, isnan, maximum, scale, switch
 from .creation import arange
 from .dtypes import FLOATS
 from .elementwise import as_float, cast
 from .identities import stop_gradient
 from .leaves import as_tensor_variable
 from .node import Node, Primitive
+from .origin import current_origin
 from .transcendental import exp, log, sqrt
 from .variable import Type, Variable
 from .views import Shape, broadcast_like, expand_dims, flatten, normalize_axes, normalize_axis, reshape
@@ -128,7 +129,7 @@ def var(x: Any, axis: Any = None, ddof: int = 0, keepdims: bool = False) -> Vari
     x = _floating(x)
     deviation = x - mean(x, axis, keepdims=True)
     count = _count(x, axis)
-    return sum(deviation * deviation, axis, keepdims=keepdims) / (count - ddof if ddof else count)
+    return sum(deviation * deviation, axis, keepdims=keepdims) / (maximum(count - ddof, 0) if ddof else count)
 
 
 def std(x: Any, axis: Any = None, ddof: int = 0, keepdims: bool = False) -> Variable:
@@ -142,7 +143,7 @@ def norm(x: Any, L: float = 2, axis: Any = None, keepdims: bool = False) -> Vari
     if np.inf == L:
         return max(abs(x), axis, keepdims)
     if L <= 0:
-        raise ValueError(f"A norm needs a positive order, not {L}.")
+        raise ValueError(current_origin().explain(f"A norm needs a positive order, not {L}."))
     return sum(x * x if L == 2 else abs(x) ** L, axis, keepdims=keepdims) ** (1 / L)
 
 

@@ -38,7 +38,8 @@ def _with_size(x: Variable, axis: int, size: sizes.Dim) -> Type:
 
 
 def _key(bounds: Sequence[Any], axis: int, step: int, given: tuple[bool, bool]) -> tuple[slice, ...]:
-    return (*[slice(None)] * axis, slice(*_bounds([int(bound) for bound in bounds], given), step))
+    start, stop = _bounds([int(bound) for bound in bounds], given)
+    return (*[slice(None)] * axis, slice(start, stop, step))
 
 
 def _infer_pad(node: Node, x: Variable, length: Variable, *bounds: Variable, axis: int, **params: Any) -> Type:

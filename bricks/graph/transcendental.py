@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from .arithmetic import chain, eq, switch
-from .dtypes import FLOATS
-from .elementwise import aligned, as_float, as_number, cast, define, operation, promoted
-from .leaves import Constant
+from .arithmetic import chain, eq, scale, switch
+from .dtypes import FLOATS, INTEGERS
+from .elementwise import Elementwise, aligned, as_float, as_number, cast, define, operation, promoted
+from .leaves import Constant, as_tensor_variable
 from .node import PRIMITIVES
+from .origin import current_origin
 from .variable import Variable
 
 
@@ -31,7 +32,7 @@ def _log_gamma(x: float) -> float:
 def _polygamma(order: float, x: float) -> float:
     """Reflect or step up to where the asymptotic series converges (Abramowitz and Stegun, 6.4.6 and 6.4.11)."""
     n, x = int(order), np.float64(x)
-    if not x > -1e6 or (x <= 0 and float(x).is_integer()):
+    if n < 0 or not x > -1e6 or (x <= 0 and float(x).is_integer()):
         return math.nan
     steps = x + np.arange(math.ceil(max(0, 20 + n - x)))
     x += len(steps)
@@ -54,13 +55,13 @@ log = _function("log", np.log, "log", lambda y, x: 1 / x, "The natural logarithm
 log1p = _function("log1p", np.log1p, "log1p", lambda y, x: 1 / (1 + x), "``log(1 + x)``, accurate near zero.")
 sqrt = _function("sqrt", np.sqrt, "sqrt", lambda y, x: 0.5 / y, "The square root.")
 sin = _function("sin", np.sin, "sin", lambda y, x: cos(x), "The sine.")
-cos = _function("cos", np.cos, "cos", lambda y, x: -sin(x), "The cosine.")
+cos: Callable[..., Variable] = _function("cos", np.cos, "cos", lambda y, x: -sin(x), "The cosine.")
 tan = _function("tan", np.tan, "tan", lambda y, x: 1 + y * y, "The tangent.")
 arcsin = _function("arcsin", np.arcsin, "asin", lambda y, x: 1 / sqrt(1 - x * x), "The inverse sine.")
 arccos = _function("arccos", np.arccos, "acos", lambda y, x: -1 / sqrt(1 - x * x), "The inverse cosine.")
 arctan = _function("arctan", np.arctan, "atan", lambda y, x: 1 / (1 + x * x), "The inverse tangent.")
 sinh = _function("sinh", np.sinh, "sinh", lambda y, x: cosh(x), "The hyperbolic sine.")
-cosh = _function("cosh", np.cosh, "cosh", lambda y, x: sinh(x), "The hyperbolic cosine.")
+cosh: Callable[..., Variable] = _function("cosh", np.cosh, "cosh", lambda y, x: sinh(x), "The hyperbolic cosine.")
 tanh = _function("tanh", np.tanh, "tanh", lambda y, x: 1 - y * y, "The hyperbolic tangent.")
 arcsinh = _function("arcsinh", np.arcsinh, "asinh", lambda y, x: 1 / sqrt(x * x + 1), "The inverse of sinh.")
 arccosh = _function("arccosh", np.arccosh, "acosh", lambda y, x: 1 / sqrt(x * x - 1), "The inverse of cosh.")
@@ -74,8 +75,8 @@ softplus = _function(
 )
 
 exp_p, log_p, log1p_p, sigmoid_p = (PRIMITIVES[name] for name in ("exp", "log", "log1p", "sigmoid"))
-_polygamma_p = define(
-    "polygamma", _each(_polygamma), "polygamma({0}, {1})", None, chain(lambda y, n, x: polygamma(n + 1, x))
+_polygamma_p: Elementwise = define(
+    "polygamma", _each(_polygamma), "polygamma({0}, {1})", None, chain(lambda y, n, x: _polygamma_p(n + 1, x))
 )
 _arctan2_p = define(
     "arctan2",
@@ -88,11 +89,10 @@ power_p = define(
     "power",
     np.power,
     "pow({0}, {1})",
-    chain(lambda y, a, b: b * power(a, switch(eq(b, 0), 1, b - 1))),
+    chain(lambda y, a, b: scale(b, power(a, b - 1))),
     chain(lambda y, a, b: y * log(switch(eq(a, 0), 1, a))),
 )
 
-polygamma = operation(_polygamma_p, as_float, 2, "``polygamma(n, x)`` is derivative ``n + 1`` of ``gammaln``.")
 arctan2 = operation(_arctan2_p, as_float, 2, "The angle of the point ``(b, a)``.")
 
 
@@ -114,6 +114,14 @@ def _whole_power(x: Variable, n: int) -> Variable:
         return x
     half = _whole_power(x, n // 2)
     return half * half * x if n % 2 else half * half
+
+
+def polygamma(n: Any, x: Any) -> Variable:
+    """Derivative ``n + 1`` of ``gammaln``. It is NaN at the poles: zero and the negative integers."""
+    order = as_tensor_variable(n)
+    if order.dtype not in INTEGERS or (isinstance(order, Constant) and (order.value < 0).any()):
+        raise ValueError(current_origin().explain(f"The order of polygamma is an integer from 0 up, not {n!r}."))
+    return _polygamma_p(*aligned(promoted([order, x], as_float)))
 
 
 def psi(x: Any) -> Variable:

@@ -11,7 +11,7 @@ import numpy as np
 
 from . import sizes
 from .dtypes import INTEGERS
-from .leaves import as_tensor_variable, constant
+from .leaves import Constant, as_tensor_variable, constant
 from .node import Node, Primitive
 from .origin import ShapeError, current_origin
 from .variable import Type, Variable
@@ -27,9 +27,13 @@ class Shape(tuple[Variable, ...]):
         return cls(size_of(x, axis=axis) for axis in range(x.ndim))
 
     def __getitem__(self, key: Any) -> Any:
-        if isinstance(key, Variable):
+        if isinstance(key, slice):
+            return Shape(super().__getitem__(key))
+        if isinstance(key, Variable | list | np.ndarray):
             return as_tensor_variable(self)[key]
-        return Shape(super().__getitem__(key)) if isinstance(key, slice) else super().__getitem__(key)
+        if not -len(self) <= key < len(self):
+            raise IndexError(current_origin().explain(f"There is no axis {key} in a tensor with {len(self)} axes."))
+        return super().__getitem__(key)
 
     def prod(self) -> Variable:
         return reduce(operator.mul, self) if self else constant(1)
@@ -43,17 +47,39 @@ class Shape(tuple[Variable, ...]):
 
 def as_size(size: Any) -> Variable:
     """An integer or a symbolic integer as a 64-bit scalar."""
-    variable = as_tensor_variable(size)
-    if variable.ndim or variable.dtype not in INTEGERS:
-        raise TypeError(current_origin().explain(f"A size must be one integer, not {variable!r} ({variable.dtype})."))
+    variable = None if size is None else as_tensor_variable(size)
+    if variable is None or variable.ndim or variable.dtype not in INTEGERS:
+        found = size if variable is None else f"{variable!r} ({variable.dtype})"
+        raise TypeError(current_origin().explain(f"A size or position must be one integer, not {found}."))
     return variable.astype("int64")
 
 
 def as_shape(shape: Any, ndim: int | None = None) -> list[Any]:
     """The entries of a shape that is given as one size, a sequence of sizes, or a symbolic vector."""
-    if isinstance(shape, Variable) and shape.ndim == 1 and ndim is not None:
-        return [shape[axis] for axis in range(ndim)]
-    return list(shape) if isinstance(shape, Iterable) and getattr(shape, "ndim", 1) else [shape]
+    if not (isinstance(shape, Variable) and shape.ndim == 1):
+        return list(shape) if _is_sequence(shape) else [shape]
+    if not isinstance(shape.dims[0], int):
+        if ndim is None:
+            remedy = "Give a tuple of sizes, or declare the length with tensor.specify_shape."
+            raise TypeError(current_origin().explain(f"The length of {shape!r} is not known yet.", remedy))
+        shape = specify_shape(shape, [ndim], "Expected {1} sizes, but {name} has shape {0}.")
+    return _entries(shape)
+
+
+def _is_sequence(value: Any) -> bool:
+    return isinstance(value, Iterable) and getattr(value, "ndim", None) != 0
+
+
+def _entries(vector: Variable) -> list[Any]:
+    """The elements of a vector. Those that it was joined from are recovered, so that sizes stay known and -1 free."""
+    if isinstance(vector, Constant):
+        return vector.value.tolist()
+    node = vector.owner
+    if node and node.primitive.name == "concatenate" and all(isinstance(x.dims[0], int) for x in node.inputs):
+        return [entry for part in node.inputs for entry in _entries(part)]
+    if node and node.primitive is dimshuffle_p and (scalar := node.inputs[0]).ndim == 0:
+        return [scalar.value.item() if isinstance(scalar, Constant) else scalar]
+    return list(vector)
 
 
 def is_literal(size: Any, value: int) -> bool:
@@ -65,13 +91,15 @@ def formulas(variables: Iterable[Variable]) -> tuple[sizes.Dim, ...]:
 
 
 def normalize_axis(axis: int, ndim: int) -> int:
-    if not -ndim <= operator.index(axis) < ndim:
+    if isinstance(axis, bool) or not isinstance(axis, int | np.integer):
+        raise TypeError(current_origin().explain(f"An axis must be one Python integer, not {axis!r}."))
+    if not -ndim <= axis < ndim:
         raise ShapeError(current_origin().explain(f"There is no axis {axis} in a tensor with {ndim} axes."))
     return int(axis) % ndim
 
 
 def normalize_axes(axes: int | Iterable[int] | None, ndim: int) -> tuple[int, ...]:
-    listed = range(ndim) if axes is None else axes if isinstance(axes, Iterable) else [axes]
+    listed = range(ndim) if axes is None else as_shape(axes)
     result = tuple(normalize_axis(axis, ndim) for axis in listed)
     if len(set(result)) < len(result):
         raise ShapeError(current_origin().explain(f"The axes {axes} name one axis twice."))
@@ -186,9 +214,11 @@ reshape_p = Primitive(
 
 def reshape(x: Any, shape: Any, *more: Any, ndim: int | None = None) -> Variable:
     """The same elements in another shape. One size may be -1, and a literal 1 makes an axis that broadcasts."""
-    if more and isinstance(shape, Iterable) and getattr(shape, "ndim", 1):
+    if len(more) == 1 and _is_sequence(shape):
         (ndim,), more = more, ()
     entries = [shape, *more] if more else as_shape(shape, ndim)
+    if ndim not in (None, len(entries)):
+        raise ShapeError(current_origin().explain(f"reshape was given {len(entries)} sizes, but ndim={ndim}."))
     free = [axis for axis, size in enumerate(entries) if is_literal(size, -1)]
     if len(free) > 1:
         raise ShapeError(current_origin().explain("Only one size in a reshape can be -1."))
