@@ -13,7 +13,7 @@ from .initializers import (
     Sparse,
     Uniform,
 )
-from .interfaces import Activation, Feedforward, Initializable, replicate
+from .interfaces import Activation, Feedforward, Initializable, Random, replicate
 from .laziness import lazy
 from .model import Model
 from .parameters import parameter_path, shared_floatx, shared_floatx_nans, shared_floatx_zeros
@@ -35,6 +35,7 @@ __all__ = [
     "Model",
     "NdarrayInitialization",
     "Orthogonal",
+    "Random",
     "Selector",
     "Sparse",
     "Uniform",

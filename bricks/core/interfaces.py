@@ -1,4 +1,4 @@
-"""What kinds of brick have in common: initialisers and seeds, or an input and an output size."""
+"""What kinds of brick have in common: initialisers and seeds, random numbers, or an input and an output size."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from bricks.config import config
+from bricks.graph import RandomStreams
 
 from .brick import Brick
 from .initializers import Constant, Glorot
@@ -21,6 +22,12 @@ _streams_used: defaultdict[int, itertools.count[int]] = defaultdict(itertools.co
 
 def _mixed(*numbers: int) -> int:
     return int(np.random.SeedSequence(numbers).generate_state(1)[0])
+
+
+def _checked_seed(seed: int | None) -> int | None:
+    if seed is not None and not (isinstance(seed, int | np.integer) and 0 <= seed < 2**32):
+        raise ValueError(f"A seed is a whole number from 0 to 2**32 - 1, not {seed!r}.")
+    return seed
 
 
 class _Initializer:
@@ -80,9 +87,7 @@ class Initializable(Brick):
 
     @seed.setter
     def seed(self, seed: int | None) -> None:
-        if seed is not None and not (isinstance(seed, int | np.integer) and 0 <= seed < 2**32):
-            raise ValueError(f"A seed is a whole number from 0 to 2**32 - 1, not {seed!r}.")
-        self._seed, self._rng = seed, None if seed is None else np.random.RandomState(seed)
+        self._seed, self._rng = _checked_seed(seed), None if seed is None else np.random.RandomState(seed)
 
     @property
     def rng(self) -> Any:
@@ -103,15 +108,62 @@ class Initializable(Brick):
             child.use_bias = self.use_bias  # type: ignore[attr-defined]
 
 
+class Random(Brick):
+    """A brick whose applications draw from ``random_streams``. Without a ``random_seed``, no two bricks draw alike.
+
+    ``theano_seed`` and ``theano_rng`` are other names for the same two.
+
+    >>> first, second = Random(random_seed=0), Random(random_seed=0)
+    >>> bool(first.random_streams.uniform(()).eval() == second.random_streams.uniform(()).eval())
+    True
+    """
+
+    _random_seed: int | None = None
+    _random_streams: RandomStreams | None = None
+
+    def __init__(self, random_seed: int | None = None, *, theano_seed: int | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.random_seed = theano_seed if random_seed is None else random_seed
+
+    @property
+    def random_seed(self) -> int | None:
+        """Setting it restarts the draws, also in the graphs that this brick has built already."""
+        return self._random_seed
+
+    @random_seed.setter
+    def random_seed(self, seed: int | None) -> None:
+        self._random_seed = _checked_seed(seed)
+        if self._random_streams is not None:
+            self._random_streams.seed(seed)
+
+    @property
+    def random_streams(self) -> RandomStreams:
+        if self._random_streams is None:
+            self._random_streams = RandomStreams(self.random_seed)
+        return self._random_streams
+
+    @random_streams.setter
+    def random_streams(self, streams: RandomStreams) -> None:
+        self._random_streams = streams
+
+    theano_seed, theano_rng = random_seed, random_streams
+
+
 def replicate(prototype: B, name: str) -> B:
-    """A copy of a brick, with no parents. Copies with different names draw different initial values."""
+    """A copy of a brick, with no parents. Copies with different names draw different random values."""
     if not isinstance(prototype, Brick):
         raise TypeError(f"A prototype is a brick such as Linear(use_bias=False), not {prototype!r}.")
     replica = copy.deepcopy(prototype, {id(prototype.parents): []})
     replica.name = name
+
+    def varied(seed: int | None) -> int | None:
+        return None if seed is None else _mixed(seed, zlib.crc32(name.encode()))
+
     for brick in replica.walk():
         if isinstance(brick, Initializable):
-            brick.seed = None if brick.seed is None else _mixed(brick.seed, zlib.crc32(name.encode()))
+            brick.seed = varied(brick.seed)
+        if isinstance(brick, Random):
+            brick.random_seed = varied(brick.random_seed)
     return replica
 
 
