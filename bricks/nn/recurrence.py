@@ -117,7 +117,7 @@ def recurrent(step: Callable[..., Any] | None = None, /, **attributes: Any) -> A
         if isinstance(attributes.get(key), str):
             raise TypeError(f"{key} is a list of names. Write {key}=[{attributes[key]!r}].")
     if step is None:
-        return lambda method: recurrent(method, **attributes)  # type: ignore[call-overload]
+        return lambda method: recurrent(method, **attributes)
     if not callable(step):
         raise TypeError("recurrent takes keywords, as in @recurrent(sequences=['x'], states=['h'], outputs=['h']).")
     signature = inspect.signature(step)
