@@ -69,7 +69,7 @@ class _Cell(BaseRecurrent, Initializable):
         first = T.as_tensor_variable(next(iter(arguments.values())))
         batch = first.shape[0] if first.ndim else 1
         return [
-            expect_shape(x, name, [batch, self.get_dim(name)], "(batch, features) in each step", remedy)
+            expect_shape(x, name, [batch, self.get_dim(name)], "(batch, features)", remedy, step=True)
             for name, x in arguments.items()
         ]
 

@@ -11,13 +11,15 @@ from bricks.graph.dtypes import FLOATS
 from bricks.graph.origin import current_origin
 
 
-def expect_shape(x: Any, name: str, shape: Sequence[Any], meaning: str, remedy: str = "") -> Variable:
-    """The argument ``name``, checked to have these sizes, none of which may be left out. ``meaning`` names the axes."""
-    x = T.as_tensor_variable(x)
+def expect_shape(
+    x: Any, name: str, shape: Sequence[Any], meaning: str, remedy: str = "", step: bool = False
+) -> Variable:
+    """The argument ``name``, or one ``step`` of it, checked to have all these sizes. ``meaning`` names the axes."""
+    x, label = T.as_tensor_variable(x), "One step of " * step + repr(name)
     if x.ndim != len(shape):
-        raise ShapeError(current_origin().explain(f"{name!r} has {x.ndim} axes, but must be {meaning}.", remedy))
+        raise ShapeError(current_origin().explain(f"{label} has {x.ndim} axes, but must be {meaning}.", remedy))
     wanted = ", ".join(f"{{{axis + 1}}}" for axis in range(x.ndim)) + "," * (x.ndim == 1)
-    label = repr(name).replace("{", "{{").replace("}", "}}")
+    label = label.replace("{", "{{").replace("}", "}}")
     return T.specify_shape(x, shape, f"{label} has shape {{0}}, but must be {meaning}, here ({wanted}).", remedy)
 
 
@@ -40,7 +42,7 @@ def apply_mask(mask: Variable | None, new: Variable, old: Variable) -> Variable:
     """
     if mask is None:
         return new
-    mask = T.shape_padright(expect_shape(mask, "mask", new.shape[:1], "(batch,) in each step"), new.ndim - 1)
+    mask = T.shape_padright(expect_shape(mask, "mask", new.shape[:1], "(batch,)", step=True), new.ndim - 1)
     if mask.dtype not in FLOATS or new.dtype not in FLOATS:
         return T.switch(mask, new, old)
     mask = mask.astype(new.dtype)
