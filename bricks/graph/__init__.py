@@ -11,6 +11,7 @@ from .gradient import DisconnectedInputError, grad
 from .identities import training_mode
 from .leaves import Constant, SharedVariable, UninitializedError, shared
 from .node import Node, Primitive
+from .noise import apply_dropout, apply_noise
 from .origin import RangeError, ShapeError
 from .random import RandomStreams
 from .roles import (
@@ -33,7 +34,8 @@ from .roles import (
     add_role,
     has_roles,
 )
-from .scan import scan, until
+from .scan import scan
+from .scan_arguments import until
 from .variable import Variable
 
 __all__ = [
@@ -70,6 +72,8 @@ __all__ = [
     "VariableFilter",
     "add_annotation",
     "add_role",
+    "apply_dropout",
+    "apply_noise",
     "as_op",
     "describe",
     "get_application_call",

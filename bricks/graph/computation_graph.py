@@ -2,17 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from toolz import merge, unique
+from toolz import dissoc, unique
 
 from .annotations import annotations_of
+from .identities import copy
 from .leaves import SharedVariable, is_input
-from .replacement import substitute
+from .replacement import as_substitute, substitute
 from .roles import AUXILIARY, PARAMETER, has_roles
-from .traversal import nested_variables, sorted_nodes
-from .variable import Variable
+from .traversal import nested_variables, sorted_nodes, transform
+from .variable import Tag, Variable
+
+
+@dataclass(frozen=True, eq=False)
+class _Change:
+    """What one ``replace`` made of the attached variables, and some variables that only the graph before it has."""
+
+    successors: dict[Variable, Variable]
+    superseded: tuple[Variable, ...]
+
+
+def _versions(attached: Variable, changes: Sequence[_Change], present: Container[Variable]) -> list[Variable]:
+    """What an attached variable has become, oldest first. A graph may hold both sides of a change."""
+    versions, outdated = [attached], set()
+    for change in changes:
+        for x in [x for x in versions if x in change.successors]:
+            versions.append(change.successors[x])
+            if not any(y in present for y in change.superseded):
+                outdated.add(x)
+    return [x for x in versions if x not in outdated]
 
 
 class ComputationGraph:
@@ -35,15 +56,16 @@ class ComputationGraph:
         for output in self.outputs:
             if not isinstance(output, Variable):
                 raise TypeError(f"A graph's outputs are symbolic variables, not {type(output).__name__}.")
-        self._collect({})
+        self._collect(())
 
-    def _collect(self, successors: dict[Variable, Variable]) -> None:
-        """Find the variables. An annotation keeps those of the graph that it was made in: ``successors`` has ours."""
+    def _collect(self, changes: Iterable[_Change]) -> None:
+        """Find the variables. An annotation keeps those of the graph that it was made in, and ``changes`` has ours."""
         found: dict[Variable, None] = {}
         annotations: dict[int, Any] = {}
         self.updates: dict[Variable, Variable] = {}
-        self._attached: dict[Variable, Variable] = {}
         self.scan_variables: list[Variable] = []
+        self._attached: list[Variable] = []
+        self._changes = tuple(changes)
         roots = self.outputs
         while roots:
             nodes = sorted_nodes(roots, found)
@@ -52,15 +74,26 @@ class ComputationGraph:
             touched = [x for node in nodes for x in (*node.inputs, *inner[node], *node.outputs)]
             fresh = [x for x in unique([*touched, *roots]) if x not in found]
             found.update(dict.fromkeys(fresh))
-            recorded = unique((x.tag.successors for x in fresh if x.has_tag and hasattr(x.tag, "successors")), key=id)
-            successors = merge(*recorded, successors)
+            recorded = (change for x in fresh if x.has_tag for change in getattr(x.tag, "changes", ()))
+            self._changes = tuple(unique([*self._changes, *recorded]))
             new = {id(a): a for x in fresh for a in annotations_of(x) if id(a) not in annotations}
             annotations |= new
-            attached = [x for a in new.values() for x in (*a.auxiliary_variables, *a.updates.values())]
-            self._attached |= {x: successors.get(x, x) for x in attached}
-            self.updates |= {x: self._attached[value] for a in new.values() for x, value in a.updates.items()}
-            roots = [self._attached[x] for x in attached] + [x for a in new.values() for x in a.updates]
+            auxiliary = [
+                y for a in new.values() for x in a.auxiliary_variables for y in _versions(x, self._changes, found)
+            ]
+            updates = {x: _versions(y, self._changes, found)[-1] for a in new.values() for x, y in a.updates.items()}
+            self.updates |= updates
+            self._attached += [*auxiliary, *updates.values()]
+            roots = [*auxiliary, *updates.values(), *updates]
         self.variables = list(found)
+
+    # Each variable is pickled with a list of its ancestors, so pickling all of them would take quadratic time.
+    def __getstate__(self) -> dict[str, Any]:
+        return dissoc(vars(self), "variables", "scan_variables", "updates", "_attached")
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._collect(self._changes)
 
     def __iter__(self) -> Iterator[Variable]:
         return iter(self.variables)
@@ -107,17 +140,31 @@ class ComputationGraph:
                 f"Cannot replace {', '.join(map(repr, missing))}: not in this graph. "
                 "After a replace, look variables up again in the graph that it returned."
             )
-        new = substitute([*self.outputs, *self._attached.values()], replacements)
-        successors = {original: new[x] for original, x in self._attached.items() if new[x] is not original}
-        if successors:
-            # A graph that is built later from the new outputs finds the successors on them.
-            for old in self.outputs:
-                if new[old] is not old and new[old].owner and new[old] not in present:
-                    new[old].tag.successors = successors
-            for old, rebuilt in new.items():
-                if annotations_of(old) and old not in replacements and rebuilt is not old:
-                    rebuilt.tag.successors = successors
+        for x in replacements.keys() & self._attached:
+            if x.owner and has_roles(x, [AUXILIARY]):
+                replacements[x] = _in_name_of(x, replacements[x])
+        new = substitute([*self.outputs, *self._attached], replacements)
+        changes = self._changes
+        if successors := {x: new[x] for x in self._attached if new[x] is not x}:
+            marked = [x for x in new if any(a.auxiliary_variables or a.updates for a in annotations_of(x))]
+            changed = [x for x in unique([*self.outputs, *marked]) if new[x] is not x]
+            changes += (_Change(successors, tuple(x for x in changed if x not in replacements)),)
+            # A graph that is built later from the new variables finds the changes on them.
+            for x in changed:
+                if new[x].owner and new[x] not in present and (x not in replacements or x in self.outputs):
+                    new[x].tag.changes = changes
         graph = ComputationGraph([])
         graph.outputs = [new[x] for x in self.outputs]
-        graph._collect(successors)
+        graph._collect(changes)
         return graph
+
+
+def _in_name_of(old: Variable, value: Any) -> Variable:
+    """A replacement for an auxiliary variable, which takes over its name and roles even if it is computed from it."""
+    assert old.owner is not None
+    bare = old.owner.copied(old.owner.inputs).outputs[old.index]
+    bare.name, bare.tag = None, Tag()
+    value = as_substitute(value, old)
+    result = copy(transform([value], given={old: bare})[value], old.name)
+    result.tag = old.tag.__copy__()
+    return result

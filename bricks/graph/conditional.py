@@ -17,7 +17,7 @@ from .node import Node, Primitive, measure, measured
 from .origin import ShapeError, current_origin
 from .sizes import Dim, symbols_of, value_of
 from .variable import Type, Variable
-from .views import size_of
+from .views import patternbroadcast, reshape, size_of
 
 Guard = tuple[tuple[Variable, bool], ...]
 """Conditions from the outermost in, each a measured 0 or 1, with the side that must be taken."""
@@ -107,5 +107,7 @@ def is_taken(guard: Guard, sizes: Mapping[Any, Dim]) -> bool:
 def only_if_taken(g: Variable, x: Variable, inner: Guard, outer: Guard) -> Variable:
     """A gradient for ``x`` that was built under ``inner``, as seen under ``outer``: zero unless its branch is taken."""
     for condition, side in reversed([branch for branch in inner if branch not in outer]):
+        if g.dims != x.dims:  # They are equal in this branch. Saying so keeps the result's sizes free of the condition.
+            g = patternbroadcast(reshape(g, x.shape), x.broadcastable)
         g = ifelse_p(condition, *(g, x.zeros_like(g.dtype))[:: 1 if side else -1])
     return g

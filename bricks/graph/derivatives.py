@@ -8,7 +8,7 @@ from typing import Any
 from .arithmetic import eq
 from .creation import arange
 from .elementwise import as_float, cast
-from .gradient import fitted, grad
+from .gradient import as_variables, fitted, grad
 from .identities import copy
 from .origin import current_origin
 from .scan import scan
@@ -16,16 +16,13 @@ from .variable import Variable
 from .views import reshape
 
 
-def _listed(variables: Any) -> list[Any]:
-    return list(variables) if isinstance(variables, list | tuple) else [variables]
-
-
 def _like(results: list[Variable], model: Any) -> Any:
-    return type(model)(results) if isinstance(model, list | tuple) else results[0]
+    return results[0] if isinstance(model, Variable) else tuple(results) if isinstance(model, tuple) else results
 
 
 def _paired(variables: Any, points: Any) -> list[tuple[Variable, Any]]:
-    variables, points = _listed(variables), [points] if isinstance(variables, Variable) else _listed(points)
+    points = [points] if isinstance(variables, Variable) else as_variables(points)
+    variables = as_variables(variables)
     if len(variables) != len(points):
         raise ValueError(current_origin().explain(f"Expected {len(variables)} eval_points, but got {len(points)}."))
     return list(zip(variables, points, strict=True))
@@ -35,7 +32,7 @@ def Lop(
     f: Any,
     wrt: Any,
     eval_points: Any,
-    consider_constant: Iterable[Variable] | None = None,
+    consider_constant: Variable | Iterable[Variable] | None = None,
     disconnected_inputs: str = "raise",
 ) -> Any:
     """``eval_points``, which are shaped like ``f``, times the Jacobian of ``f`` with respect to ``wrt``."""
@@ -51,20 +48,21 @@ def Rop(f: Any, wrt: Any, eval_points: Any, disconnected_inputs: str = "raise") 
     array([2., 4.], dtype=float32)
     """
     # Lop is linear in its vector, so its own gradient there is the transposed map, wherever it is taken.
-    probes = [copy(y.zeros_like(as_float(y.dtype))) for y in _listed(f)]
-    pulled = Lop(_listed(f), _listed(wrt), probes, disconnected_inputs=disconnected_inputs)
-    directions = [fitted(v, x) for x, v in _paired(wrt, eval_points)]
+    outputs, pairs = as_variables(f), _paired(wrt, eval_points)
+    probes = [copy(y.zeros_like(as_float(y.dtype))) for y in outputs]
+    pulled = Lop(outputs, [x for x, _ in pairs], probes, disconnected_inputs=disconnected_inputs)
+    directions = [fitted(v, x) for x, v in pairs]
     return _like(Lop(pulled, probes, directions, disconnected_inputs="ignore"), f)
 
 
 def jacobian(
     expression: Variable,
     wrt: Any,
-    consider_constant: Iterable[Variable] | None = None,
+    consider_constant: Variable | Iterable[Variable] | None = None,
     disconnected_inputs: str = "raise",
 ) -> Any:
     """The derivative of each element of ``expression``: its axes come first, then those of ``wrt``."""
-    flat, variables = expression.flatten(), _listed(wrt)
+    flat, variables = expression.flatten(), as_variables(wrt)
     positions = arange(flat.shape[0])
 
     def row(i: Variable) -> Any:
@@ -77,9 +75,12 @@ def jacobian(
 
 
 def hessian(
-    cost: Variable, wrt: Any, consider_constant: Iterable[Variable] | None = None, disconnected_inputs: str = "raise"
+    cost: Variable,
+    wrt: Any,
+    consider_constant: Variable | Iterable[Variable] | None = None,
+    disconnected_inputs: str = "raise",
 ) -> Any:
     """The second derivatives of a scalar with respect to a variable, or to each of a list of them alone."""
-    constants = list(consider_constant or ())
-    slopes = grad(cost, _listed(wrt), constants, disconnected_inputs)
-    return _like([jacobian(g, x, constants, "ignore") for g, x in zip(slopes, _listed(wrt), strict=True)], wrt)
+    variables, constants = as_variables(wrt), as_variables(consider_constant)
+    slopes = grad(cost, variables, constants, disconnected_inputs)
+    return _like([jacobian(g, x, constants, "ignore") for g, x in zip(slopes, variables, strict=True)], wrt)

@@ -33,7 +33,7 @@ class _Describer:
         self.symbols, self.names = symbols, names
 
     def lines(self, outputs: list[Variable]) -> list[str]:
-        lines = []
+        lines: list[str] = []
         for x in sorted_variables(outputs):
             if isinstance(x, Constant) and x.ndim == 0:
                 self.names[x] = str(x.value)
@@ -47,7 +47,7 @@ class _Describer:
 
     def source(self, x: Variable) -> str:
         if isinstance(x, Constant):
-            return f"constant {x.value.tolist() if x.value.size <= 4 else f'crc32={zlib.crc32(x.value):08x}'}"
+            return f"constant {x.value.tolist() if x.value.size <= 4 else f'crc32={zlib.crc32(x.value.data):08x}'}"
         if x.owner is None:
             return f"{'shared' if isinstance(x, SharedVariable) else 'input'} {x.name!r}"
         if x.index:

@@ -11,10 +11,11 @@ from .dtypes import FLOATS
 from .elementwise import as_float, cast
 from .identities import stop_gradient_p
 from .leaves import as_tensor_variable
+from .loop import Placeholder
 from .node import Node
 from .origin import ShapeError, current_origin, derived_from
 from .stabilize import stabilize
-from .traversal import sorted_nodes
+from .traversal import leaves, nested_variables, sorted_nodes
 from .variable import Variable
 from .views import patternbroadcast, size_of, specify_shape
 
@@ -26,7 +27,7 @@ class DisconnectedInputError(ValueError):
 def grad(
     cost: Variable | None,
     wrt: Any,
-    consider_constant: Iterable[Variable] | None = None,
+    consider_constant: Variable | Iterable[Variable] | None = None,
     disconnected_inputs: str = "raise",
     known_grads: Mapping[Variable, Any] | None = None,
 ) -> Any:
@@ -41,11 +42,11 @@ def grad(
     >>> float(grad(grad(x**3, x), x).eval({x: 2}))
     12.0
     """
-    targets = [wrt] if isinstance(wrt, Variable) else list(wrt)
-    constants = list(consider_constant or ())
+    targets, constants = as_variables([None] if wrt is None else wrt), as_variables(consider_constant)
     known = {x: fitted(g, x) for x, g in (known_grads or {}).items()}
     _check_arguments(cost, targets + constants, known, disconnected_inputs)
     seeds = known if cost is None or cost in known else known | {cost: cast(1, as_float(cost.dtype))}
+    _check_variables(list(seeds), targets, constants)
 
     stable = stabilize([*seeds, *targets, *constants], {*targets, *constants, *known})
     found = backpropagate(
@@ -62,8 +63,29 @@ def grad(
             if disconnected_inputs == "raise":
                 raise DisconnectedInputError(message)
             warnings.warn(message, stacklevel=2)
-    results = [x.zeros_like(as_float(x.dtype)) if g is None else g for x, g in zip(targets, found, strict=True)]
+    results = [x.zeros_like() if g is None else g for x, g in zip(targets, found, strict=True)]
     return results[0] if isinstance(wrt, Variable) else tuple(results) if isinstance(wrt, tuple) else results
+
+
+def as_variables(variables: Any) -> list[Variable]:
+    """None, one or several variables as a list. Iterating over a lone one would give its rows."""
+    if isinstance(variables, Variable) or not isinstance(variables, Iterable):
+        return [] if variables is None else [variables]
+    return list(variables)
+
+
+def _check_variables(outputs: list[Variable], targets: list[Variable], constants: list[Variable]) -> None:
+    for x in targets:
+        if x.dtype not in FLOATS:
+            problem = f"There is no gradient with respect to {x!r}, which is {x.dtype}."
+            raise TypeError(current_origin().explain(problem, "Leave it out, or make it a float variable."))
+    inner = {x for node in sorted_nodes(outputs) for x in nested_variables(node)}
+    # A loop may also hold an outer variable, if that depends on constants alone.
+    for x in inner.intersection([*outputs, *targets, *constants]):
+        if any(isinstance(leaf, Placeholder) for leaf in leaves([x])):
+            problem = f"{x!r} is one step's value inside a scan, which grad cannot refer to."
+            remedy = "Use an output of the scan. To hold it constant, use graph.replace({x: tensor.stop_gradient(x)})."
+            raise ValueError(current_origin().explain(problem, remedy))
 
 
 def _check_arguments(cost: Any, variables: list[Any], known: Collection[Variable], disconnected_inputs: str) -> None:

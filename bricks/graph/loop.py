@@ -15,6 +15,8 @@ import numpy as np
 
 from .body import Body
 from .conditional import find_guards
+from .elementwise import cast_p
+from .identities import tag_p, training_p
 from .interpreter import interpret
 from .leaves import Constant
 from .node import Node, Primitive, measure, measured, next_serial
@@ -227,4 +229,11 @@ class _Captured(Container[Variable]):
         self.inside = inside
 
     def __contains__(self, x: Any) -> bool:
-        return x.owner is None or not self.inside(x.owner)
+        return x.owner is None or not (self.inside(x.owner) or _is_mode(x.owner))
+
+
+def _is_mode(node: Node) -> bool:
+    """Whether this is the training mode. A loop never captures it, so that compiling can fold it away in the body."""
+    while node.primitive in (measure, cast_p, tag_p) and node.inputs[0].owner:
+        node = node.inputs[0].owner
+    return node.primitive is training_p

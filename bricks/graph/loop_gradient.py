@@ -114,7 +114,7 @@ class _Step:
         for n in self.nodes:
             for x in n.inputs if n.primitive is not size_of else ():
                 readers[x].add(n)
-        saved = {}
+        saved: dict[Variable, None] = {}
         for x in (y for n in self.nodes if n.primitive in _EXPENSIVE and n not in self.guards for y in n.outputs):
             while x not in needed and len(readers[x]) == 1:
                 (reader,) = readers[x]

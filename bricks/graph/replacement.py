@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .elementwise import promoted
-from .loop import OpenLoop
+from .loop import OpenLoop, varying
 from .node import Node
 from .origin import ShapeError, current_origin, derived_from
-from .scan import close_step
-from .traversal import nested_variables, sorted_variables, transform
+from .random import keys_read_by, vary_by_step
+from .traversal import nested_variables, sorted_nodes, sorted_variables, transform
 from .variable import Variable
 from .views import patternbroadcast
 
@@ -49,15 +49,20 @@ def _rebuilt(node: Node, new: dict[Variable, Variable], replacements: Mapping[Va
     inputs = [new[x] for x in node.inputs]
     if not any(x in replacements for x in nested_variables(node)):
         return node.rebuilt(inputs)
-    body = node.params["body"]
-    changed = substitute(body.outputs, replacements)
+    old = node.params["body"]
+    original = set(sorted_nodes(old.roots)).__contains__
     with derived_from(node.origin):
+        body = old.mapped(substitute(old.roots, replacements))
+        # A new draw that takes its shape from the step belongs to the step.
+        nodes = sorted_nodes(body.roots)
+        within = varying(nodes, body.inputs, original)
+        keys = {key for n in nodes if n.output in within for key in keys_read_by(n)}
+        body = body.mapped(transform(body.roots, given={key: vary_by_step(key, body.inputs[0]) for key in keys}))
         loop = OpenLoop(inputs[-1], node.params["reverse"], node.params["truncate"])
         # What the replacements read outside the loop is rebuilt too, like everything else there.
-        opened = loop.enter(node, inputs, body.mapped(changed), new)
-        changing = loop.varying()
-        own = {opened[x].owner for x in changed.values() if x in opened and x.owner}
-        result = close_step(loop, lambda n: n in own or n.output in changing)
+        opened = loop.enter(node, inputs, body, new)
+        own = {opened[x] for x in varying(sorted_nodes(body.roots), body.inputs, original) if x.owner and x in opened}
+        result = loop.close(lambda n: n.output in own)
     result.take_labels(node)
     return result
 

@@ -15,6 +15,8 @@ from .costs import (
     MisclassificationRate,
     SquaredError,
 )
+from .ctc import CTC
+from .dropout import Dropout
 from .extra_dims import WithExtraDims
 from .generators import BaseSequenceGenerator, SequenceGenerator
 from .linear import Bias, Linear, LinearLike, LinearMaxout, Maxout
@@ -38,6 +40,7 @@ from .sequences import MLP, FeedforwardSequence, Sequence
 from .softmax import NDimensionalSoftmax, Softmax
 
 __all__ = [
+    "CTC",
     "LSTM",
     "MLP",
     "AbsoluteError",
@@ -58,6 +61,7 @@ __all__ = [
     "Cost",
     "CostMatrix",
     "Distribute",
+    "Dropout",
     "FakeAttentionRecurrent",
     "FeedforwardSequence",
     "Fork",
