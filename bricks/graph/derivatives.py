@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from .arithmetic import eq
+from .conditional import find_guards
 from .creation import arange
-from .elementwise import as_float, cast
+from .elementwise import as_float
 from .gradient import as_variables, fitted, grad
 from .identities import copy
+from .node import Node
 from .origin import current_origin
+from .random import key_p
 from .scan import scan
+from .traversal import sorted_nodes, transform
 from .variable import Variable
 from .views import reshape
 
@@ -26,6 +30,11 @@ def _paired(variables: Any, points: Any) -> list[tuple[Variable, Any]]:
     if len(variables) != len(points):
         raise ValueError(current_origin().explain(f"Expected {len(variables)} eval_points, but got {len(points)}."))
     return list(zip(variables, points, strict=True))
+
+
+def _probe(y: Variable) -> Variable:
+    """A stand-in for a gradient of ``y``."""
+    return copy(y.zeros_like(as_float(y.dtype)))
 
 
 def Lop(
@@ -49,7 +58,7 @@ def Rop(f: Any, wrt: Any, eval_points: Any, disconnected_inputs: str = "raise") 
     """
     # Lop is linear in its vector, so its own gradient there is the transposed map, wherever it is taken.
     outputs, pairs = as_variables(f), _paired(wrt, eval_points)
-    probes = [copy(y.zeros_like(as_float(y.dtype))) for y in outputs]
+    probes = [_probe(y) for y in outputs]
     pulled = Lop(outputs, [x for x, _ in pairs], probes, disconnected_inputs=disconnected_inputs)
     directions = [fitted(v, x) for x, v in pairs]
     return _like(Lop(pulled, probes, directions, disconnected_inputs="ignore"), f)
@@ -63,12 +72,17 @@ def jacobian(
 ) -> Any:
     """The derivative of each element of ``expression``: its axes come first, then those of ``wrt``."""
     flat, variables = expression.flatten(), as_variables(wrt)
-    positions = arange(flat.shape[0])
+    positions, probe = arange(flat.shape[0]), _probe(flat)
+    pulled = Lop(flat, variables, probe, consider_constant, disconnected_inputs)
+    guards = find_guards(sorted_nodes(pulled), pulled)
 
-    def row(i: Variable) -> Any:
-        return Lop(
-            flat, variables, cast(eq(positions, i), as_float(flat.dtype)), consider_constant, disconnected_inputs
-        )
+    # What a loop captures is always computed, so the branches of conditionals move into it. Keys would vary there.
+    def moved(node: Node, inputs: list[Variable]) -> Sequence[Variable] | None:
+        return node.copied(inputs).outputs if node in guards and node.primitive is not key_p else None
+
+    def row(i: Variable) -> list[Variable]:
+        new = transform(pulled, moved, {probe: fitted(eq(positions, i), probe)})
+        return [new[g] for g in pulled]
 
     rows, _ = scan(row, [positions], return_list=True)
     return _like([reshape(y, [*expression.shape, *x.shape]) for y, x in zip(rows, variables, strict=True)], wrt)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from bricks import as_op, function, grad, ifelse, scan, shared, tensor as T
+from bricks import as_op, function, grad, hessian, ifelse, jacobian, scan, shared, tensor as T
 from bricks.graph import RangeError, ShapeError
 
 
@@ -65,6 +65,14 @@ def test_second_derivatives_follow_the_branch(oracle):
     x = T.dscalar("x")
     curvature = grad(grad(ifelse(x > 0, T.log(x), x**3), x), x)
     np.testing.assert_allclose([curvature.eval({x: value}) for value in (2, 0, -1)], [-0.25, 0, -6])
+
+
+def test_jacobians_and_hessians_leave_the_other_branch_alone(backend):
+    x = T.vector("x")
+    y = ifelse(x.shape[0] > 1, x[1] * x**2, x[:1] ** 3)
+    run = function([x], [jacobian(y, x), hessian(y.sum(), x)])
+    assert [v.tolist() for v in run([1, 2])] == [[[4, 1], [0, 12]], [[4, 2], [2, 12]]]
+    assert [v.tolist() for v in run([2])] == [[[12]], [[12]]]
 
 
 def test_a_condition_is_a_scalar_and_branches_have_one_rank():
