@@ -217,6 +217,7 @@ class Stage(Step):
     result: Buffer | None = None
     bounds: tuple[Expr, ...] = ()
     overwrites: bool = False
+    recent: Buffer | None = None  # Where a sum adds up a few rows in single precision, before they go to its target.
 
     def __post_init__(self) -> None:
         indices = [lookup.value for lookup in lookups(*self.target.index)] if self.target else []
@@ -309,7 +310,7 @@ class Pack(Step):
 
 @dataclass(eq=False)
 class Loop(Step):
-    """Run a block for each ``step`` below ``length``. If it sets ``stop``, end there and write the count to ``steps``."""
+    """Run a block for each ``step`` below ``length``, or until it sets ``stop``; ``steps`` gets the count."""
 
     block: Block
     step: Symbol

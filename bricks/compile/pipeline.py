@@ -18,6 +18,7 @@ from .passes.resolve import resolve
 from .passes.rows import pack_weights, split_rows
 from .passes.rules import Rule, select
 from .passes.simplify import simplify
+from .passes.sparse import scatter_in_place
 from .program import Program
 
 RULES: tuple[Rule, ...] = (*algebra.RULES, *movement.RULES)
@@ -35,7 +36,7 @@ def compile_program(program: Program, rules: Iterable[Rule], exclude: Iterable[s
     chosen = select([*rules, *RULES], exclude)
     graphs = {"graph": Body(tuple(program.inputs), tuple(program.results))}
     graphs["resolved"] = body = resolve(program.inputs, program.results)
-    graphs["simplified"] = body = simplify(body, chosen)
+    graphs["simplified"] = body = scatter_in_place(simplify(body, chosen))
     if any(node.primitive is scan_p for node in sorted_nodes(body.roots)):
         graphs["hoisted"] = body = prune(simplify(hoist(prune(body)), chosen))
         graphs["split"] = body = split_rows(pack_weights(body))

@@ -103,7 +103,11 @@ def _share_out(kernel: Kernel) -> None:
     kernel.grain = None if by_columns else 1
     for stage in gathering:
         if stage.mode is Mode.SUM and stage.target and (stage.kept == 0 or by_columns or kernel.product):
-            stage.target.buffer.replicate(PADDING // 8)
+            stage.target.buffer.replicate(PADDING // 4)
+            if stage.value.dtype == "float32" and len(stage.domain) > rank and column in stage.target.index:
+                stage.recent = Buffer("float32", stage.target.buffer.dims)
+                stage.recent.replicate(PADDING // 4)
+                kernel.writes = [*kernel.writes, stage.recent]
     shared = [stage.kept for stage in gathering if stage.target and stage.target.buffer.pitch == 0]
     if shared:
         kernel.grain = product(kernel.rows[min(shared) :])

@@ -24,6 +24,7 @@ from .views import (
     patternbroadcast,
     reshape,
     shape_padleft,
+    shape_padright,
     specify_shape,
     swapaxes,
 )
@@ -61,6 +62,15 @@ def contract(a: Variable, b: Variable, summed: tuple[Sequence[int], Sequence[int
         a = specify_shape(a, [expected.get(axis) for axis in range(a.ndim)], problem)
     free_a = [axis for axis in range(a.ndim) if axis not in (*batch[0], *summed[0])]
     free_b = [axis for axis in range(b.ndim) if axis not in (*batch[1], *summed[1])]
+    if (
+        len(free_a) > 1
+        and not batch[0]
+        and list(summed[0]) == [a.ndim - 1]
+        and all(b.dims[axis] == 1 for axis in free_b)
+    ):
+        # With a single column there is nothing to gain from a matrix product, and `a` need not be flattened.
+        column = shape_padright((a * dimshuffle(b, summed[1])).sum(-1, dtype=a.dtype), len(free_b))
+        return patternbroadcast(column, [*a.broadcastable[:-1], *(b.broadcastable[axis] for axis in free_b)])
     product = matmul_p(_as_matrices(a, batch[0], free_a, summed[0]), _as_matrices(b, batch[1], summed[1], free_b))
     if len(free_a) == len(free_b) == 1:
         return product

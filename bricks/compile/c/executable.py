@@ -49,7 +49,8 @@ class _Signature(ctypes.Structure):
 
 
 def _recipe(library: Library) -> Recipe:
-    source = f'#define T {C_TYPES[library.dtype]}\n#define WIDTH {"v" if library.dtype == "float32" else "h"}\n#include "product.c"\n'
+    width = "v" if library.dtype == "float32" else "h"
+    source = f'#define T {C_TYPES[library.dtype]}\n#define WIDTH {width}\n#include "product.c"\n'
     return Recipe(source, [source], ["-ffp-contract=fast"])
 
 

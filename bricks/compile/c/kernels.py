@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bricks.graph.dtypes import FLOATS, ITEMSIZE
-from bricks.graph.sizes import Dim, symbols_of
+from bricks.graph.sizes import Dim, product, symbols_of
 
 from ..ir import TASK, Apply, Kernel, Load, Mode, Phase, Space, Stage, depends_on, lookups, loop_index
 from ..lower import identity_of
@@ -12,6 +12,8 @@ from .scope import C_TYPES, FRAME
 
 # A longer sum is added up in blocks of this many elements, whose totals are kept in double precision.
 SUM_BLOCK = 4096
+# The same for a sum across rows.
+SUM_ROWS = 128
 # What an operation costs beside an addition, for deciding how many threads a kernel is worth.
 FUNCTION_COST = 12
 
@@ -57,6 +59,8 @@ class KernelPrinter(ExpressionPrinter):
                 )
             for phase in kernel.phases:
                 self._phase(phase)
+            for stage in kernel.stages:
+                self._flush_sum(stage)
         if kernel.product or kernel.grain is None:
             self.declarations.append("const i64 begin = part->column_begin, end = part->column_end;")
         self.declarations += self.statements[Level.KERNEL]
@@ -70,6 +74,14 @@ class KernelPrinter(ExpressionPrinter):
             extent = f"({self.size(self.kernel.rows[axis])})"
             self.write(f"const i64 {name} = {rest}{f' % {extent}' * (axis != axes[0])};")
             rest += f" / {extent}"
+
+    def _flush_sum(self, stage: Stage) -> None:
+        if stage.recent and stage.target:
+            totals, due = stage.target.buffer, self.fresh("due")
+            period = self.size(SUM_ROWS * product([dim for dim in totals.dims if dim != 1][:-1]))
+            self.statements[Level.KERNEL].append(f"i64 {due} = {period} - part->row_begin % larger({period}, 1);")
+            places = ", ".join(self.address(buffer, buffer.offset) for buffer in (totals, stage.recent))
+            self.write(f"if (!--{due}) flush_sum({places}, {self.size(product(totals.dims))}), {due} = {period};")
 
     def _flush(self, lines: list[str]) -> None:
         for line in lines:
@@ -161,6 +173,7 @@ class KernelPrinter(ExpressionPrinter):
 
     def _write(self, stage: Stage, target: Load, value: Value) -> None:
         accumulates = stage.mode in (Mode.SUM, Mode.ACCUMULATE)
+        target = Load(stage.recent, target.index) if stage.recent else target
         if not accumulates and not stage.overwrites:
             self.stored[target.buffer] = (target.index, value)
         if target.buffer.space is Space.REGISTER:
@@ -179,13 +192,18 @@ class KernelPrinter(ExpressionPrinter):
         if address is None:
             lane = self.lane(value) + " & 1" * (value.dtype == "bool")
             line = f"for (i64 l = 0; l < n; l++) {assignment(lane)}"
-        elif stage.mode is Mode.SUM:
+        elif stage.mode is Mode.SUM and not stage.recent:
             line = f"add_{kind}({address}, {vector}, n);"
         else:
             if operator:
                 vector = self.apply(operator, [self.load(target), value], value.dtype).text
             # A task's own row has room for whole vectors, and a load waits much less for a whole store.
-            padded = target.buffer.pitch != 0 and target.index[-1] == self.column.size and self._sole_writer(target)
+            padded = (
+                not accumulates
+                and target.buffer.pitch != 0
+                and target.index[-1] == self.column.size
+                and self._sole_writer(target)
+            )
             vector = f"convert({vector} & 1, {kind})" if value.dtype == "bool" else vector
             line = f"store({kind}, {address}, {vector}, {f'LANES_{self.width}' if padded else 'n'});"
         self.statements[Level.VECTOR].append(line)

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from toolz import unique
+
+from bricks.graph.dtypes import ITEMSIZE
 from bricks.graph.sizes import Dim, product, substitute
 
-from ..ir import THREADS, Buffer, Kernel, Pack, Space, Stage, View, loop_index, stride_along
+from ..ir import THREADS, Buffer, Kernel, Load, Pack, Space, Stage, View, lookups, loop_index, stride_along
 from ..listing import summary
 from ..shaping import position_of
 from .kernels import print_kernel, work_per_row
@@ -13,20 +16,33 @@ from .scope import C_TYPES, FRAME, Scope, comment
 
 # How many multiply-adds of a product take as long as one simple operation of a loop, with its loads and stores.
 PRODUCT_SPEED = 3
+# Reading a product's right operand takes as long as multiplying it by this many rows.
+READING_ROWS = 4
 
 
 def work_of(kernel: Kernel) -> Dim:
     """In multiply-adds of a product."""
     rows, columns = product(kernel.rows), kernel.phases[0].extent or 0
-    return rows * (
-        PRODUCT_SPEED * work_per_row(kernel) + (columns * kernel.product.a.dims[-1] if kernel.product else 0)
-    )
+    products = (rows + READING_ROWS) * columns * kernel.product.a.dims[-1] if kernel.product else 0
+    return rows * PRODUCT_SPEED * work_per_row(kernel) + products
+
+
+def _in_rows(place: Load, kernel: Kernel) -> tuple[Dim, Dim] | None:
+    """Where an access starts and how far apart its rows are, if it runs over a product's rows and columns."""
+    axes = [loop_index(axis) for axis in range(len(kernel.rows) + 1) if axis not in kernel.merged]
+    position = position_of(place)
+    *row, column = (stride_along(position, axis) for axis in axes)
+    if column != 1 or len(row) > 1 or None in row or lookups(position) or place.buffer.space is Space.REGISTER:
+        return None
+    start = substitute(position, {loop_index(axis): 0 for axis in range(len(kernel.rows) + 1)})
+    return start, (row[0] or 0 if row else 0)
 
 
 class LaunchPrinter(Scope):
     def __init__(self, module: Module) -> None:
         super().__init__()
         self.module = module
+        self.upcoming: dict[Kernel, str] = {}
 
     def name(self, thing: object) -> str:
         if thing not in self.names:
@@ -61,20 +77,24 @@ class LaunchPrinter(Scope):
             pieces = (
                 self.size(rows) if kernel.grain == 1 else f"floor_divide({self.size(rows)}, {self.size(kernel.grain)})"
             )
-        sums = [(stage.target.buffer, stage.result) for stage in kernel.stages if stage.target and stage.result]
+        sums = [
+            (stage.target.buffer, stage.recent, stage.result)
+            for stage in kernel.stages
+            if stage.target and stage.result
+        ]
         with self.nested("{ " + comment(summary(kernel))):
             self.tasks(work_of(kernel), pieces)
-            for totals, result in sums:
-                count = self.size(product(result.dims)) if totals.pitch == 0 else f"tasks * ({self.size(totals.pitch)})"
-                self.write(f"__builtin_memset({self.name(totals)}, 0, ({count}) * sizeof(f64));")
+            for buffer in (buffer for totals, recent, _ in sums for buffer in (totals, recent) if buffer):
+                count = self.size(buffer.elements) if buffer.pitch == 0 else f"tasks * ({self.size(buffer.pitch)})"
+                self.write(f"__builtin_memset({self.name(buffer)}, 0, ({count}) * {ITEMSIZE[buffer.dtype]});")
             if kernel.product:
                 self.product(kernel)
             else:
                 shape = ", ".join(map(self.size, (rows, kernel.grain or 0, columns)))
                 self.write(f"launch({self.name(FRAME)}, {self.call(kernel)}, {shape}, tasks);")
-            for totals, result in sums:
-                copies = f"{self.size(totals.pitch)}, {'1' if totals.pitch == 0 else 'tasks'}"
-                places = f"{self.name(result)}, {self.name(totals)}, {self.size(product(result.dims))}"
+            for totals, recent, result in sums:
+                places = ", ".join(self.name(buffer) if buffer else "0" for buffer in (result, totals, recent))
+                copies = f"{self.size(product(result.dims))}, {self.size(totals.pitch)}, {'1' if totals.pitch == 0 else 'tasks'}"
                 self.write(f"finish_sum_{C_TYPES[result.dtype]}({places}, {copies});")
             if kernel.can_fail:
                 self.write("if (frame->failed) return;")
@@ -96,9 +116,31 @@ class LaunchPrinter(Scope):
         sizes = ", ".join(map(self.size, (a.dims[-2], b.dims[-1], a.dims[-1])))
         with self.nested(self.routine("multiply", kernel.product.dtype), "});"):
             self.write(f"{sizes}, tasks, {self.matrix(a)}, {self.matrix(b)}, {int(b.buffer.packed)},")
-            self.write(
-                f"{len(batch) // 3}, {self.integers(batch)}, {self.plain_result(kernel) or f'.epilogue = {self.call(kernel)}'}"
-            )
+            self.write(f"{len(batch) // 3}, {self.integers(batch)},")
+            first, *others = kernel.stages
+            if not others and first.target and (plain := _in_rows(first.target, kernel)):
+                self.write(f"{self.address(first.target.buffer, plain[0])}, {self.size(plain[1])},")
+            else:
+                self.write(f".epilogue = {self.call(kernel)},")
+            if operands := self.operands(kernel):
+                self.write(f".operand_count = {len(operands)}, .operands = (Operand[]){{{', '.join(operands)}}},")
+            if upcoming := self.upcoming.get(kernel):
+                self.write(upcoming)
+            if b.buffer.packed:
+                self.write(".backwards = done % 2,")
+
+    def operands(self, kernel: Kernel) -> list[str]:
+        places = [
+            place
+            for stage in kernel.stages
+            for place in (*stage.loads, stage.target)
+            if place and not place.buffer.pitch
+        ]
+        found = ((place.buffer, *rows) for place in places if (rows := _in_rows(place, kernel)) and rows[1] != 0)
+        return [
+            f"{{{self.address(b, start)}, {self.size(stride)}, {ITEMSIZE[b.dtype]}}}"
+            for b, start, stride in unique(found)
+        ]
 
     def pack(self, step: Pack) -> None:
         depth, width = step.source.dims
@@ -111,16 +153,3 @@ class LaunchPrinter(Scope):
     def matrix(self, view: View) -> str:
         strides = ", ".join(map(self.size, view.strides[-2:]))
         return f"{{{self.address(view.buffer, view.offset)}, {strides}}}"
-
-    def plain_result(self, kernel: Kernel) -> str | None:
-        """Where a product goes if the kernel only stores it, in evenly spaced rows."""
-        first, *others = kernel.stages
-        axes = [loop_index(axis) for axis in range(len(kernel.rows) + 1) if axis not in kernel.merged]
-        if others or first.target is None or len(axes) > 2 or first.target.buffer.space is Space.REGISTER:
-            return None
-        position = position_of(first.target)
-        *row, column = (stride_along(position, axis) for axis in axes)
-        if column != 1 or None in row:
-            return None
-        start = substitute(position, {loop_index(axis): 0 for axis in range(len(kernel.rows) + 1)})
-        return f"{self.address(first.target.buffer, start)}, {self.size(row[0] or 0 if row else 0)}"

@@ -7,11 +7,28 @@ from contextlib import nullcontext
 from bricks.graph.node import Requirement
 from bricks.graph.sizes import Dim, as_symbol, product, substitute, symbols_of
 
-from ..ir import THREADS, WORKER, Block, ByRows, External, Kernel, Loop, Measure, Pack, Require, Routine, Step
-from ..memory import TYPICAL_SIZE, Region, plan_memory, size_in_bytes
+from ..ir import (
+    THREADS,
+    WORKER,
+    Block,
+    ByRows,
+    External,
+    Kernel,
+    Loop,
+    Measure,
+    Pack,
+    Require,
+    Routine,
+    Step,
+    contiguous_strides,
+)
+from ..memory import TYPICAL_SIZE, Region, plan_memory, size_in_bytes, typical
 from .launches import LaunchPrinter, work_of
 from .module import Module
 from .scope import C_TYPES, FRAME
+
+# About what a core's own cache holds.
+CACHED_BYTES = 1 << 19
 
 
 def print_module(block: Block, profile: bool) -> Module:
@@ -152,6 +169,7 @@ class BlockPrinter(LaunchPrinter):
         inner.claim(regions.get(None))
         inner.names[loop.step] = "t"
         length = inner.size(loop.length)
+        inner.fetch_next_step(loop)
         inner.write("i64 done = 0;")
         with inner.nested(f"while (done < {length}) {{"):
             inner.write(f"const i64 t = {f'{length} - ++done' if loop.reverse else 'done++'};")
@@ -162,6 +180,21 @@ class BlockPrinter(LaunchPrinter):
             inner.write(f"*{inner.name(loop.steps)} = done;")
         self.write(f"{self.module.define('loop', '/* scan */', inner.body())}({self.words(inner.arguments)}, 0);")
         self.write("if (frame->failed) return;")
+
+    def fetch_next_step(self, loop: Loop) -> None:
+        """Have the step's largest product fetch the next step's slices, if the sequences are too long to be cached."""
+        products = [step for step in loop.block.steps if isinstance(step, Kernel) and step.product]
+        windows = [b for b in (*loop.block.inputs, *loop.block.outputs) if loop.step in symbols_of(b.source[1])]
+        slices = [b for b in windows if b.strides == contiguous_strides(b.dims) and typical(size_in_bytes(b)) >= 1024]
+        if products and slices:
+            following = {loop.step: loop.step.size + (-1 if loop.reverse else 1)}
+            starts = [self.address(b.source[0], substitute(b.source[1], following)) for b in slices]
+            ranges = ", ".join(
+                f"{{{start}, {self.size(size_in_bytes(b))}}}" for start, b in zip(starts, slices, strict=True)
+            )
+            count = f"{self.real(loop.length * sum(map(size_in_bytes, slices)))} > {CACHED_BYTES} ? {len(slices)} : 0"
+            largest = max(products, key=lambda kernel: typical(work_of(kernel)))
+            self.upcoming[largest] = f".upcoming_count = {count}, .upcoming = (Range[]){{{ranges}}},"
 
     def by_rows(self, step: ByRows) -> None:
         """A task that has all the rows keeps all the threads, for its kernels to use."""

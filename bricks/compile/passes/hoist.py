@@ -7,7 +7,7 @@ fuses and finds its data in the cache.
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
 from bricks import tensor as T
@@ -26,7 +26,7 @@ from bricks.graph.products import matmul_p
 from bricks.graph.reductions import reduce_p
 from bricks.graph.scan import in_blocks
 from bricks.graph.sizes import Dim, Symbol, as_symbol, ceil_divide, floor_divide, maximum, product, symbols_of
-from bricks.graph.slicing import scatter_p
+from bricks.graph.slicing import gather_p, scatter_p
 from bricks.graph.traversal import sorted_nodes, transform
 from bricks.graph.views import broadcast_p, dimshuffle_p, specify_p
 
@@ -42,12 +42,15 @@ BLOCK_BYTES = 2 << 20
 
 
 def hoist(body: Body) -> Body:
+    uses = Counter([*body.roots, *(x for node in sorted_nodes(body.roots) for x in node.inputs)])
+
     def rewrite(node: Node, inputs: list[Variable]) -> Sequence[Variable] | None:
         if node.primitive is not scan_p:
             return None
+        uses.update({new: uses[old] for new, old in zip(inputs, node.inputs, strict=True) if new is not old})
         node = node.copied(inputs, body=hoist(node.params["body"]))
         with derived_from(node.origin):
-            hoisting = _Hoisting(node)
+            hoisting = _Hoisting(node, uses)
             had = _bytes(
                 x
                 for x in (*node.inputs[: node.params["sequences"]], *node.outputs[node.params["carries"] :])
@@ -58,7 +61,7 @@ def hoist(body: Body) -> Body:
             every = maximum(floor_divide(BLOCK_BYTES, maximum(hoisting.added_bytes, 1)), 1)
             blocks = ceil_divide(node.inputs[-1].formula or 0, every)
             return in_blocks(
-                node, size_variable(every), size_variable(blocks), Symbol("steps"), lambda n: _Hoisting(n).outputs
+                node, size_variable(every), size_variable(blocks), Symbol("steps"), lambda n: _Hoisting(n, uses).outputs
             )
 
     return body.mapped(transform(body.roots, rewrite))
@@ -112,11 +115,11 @@ def close_tightly(loop: OpenLoop) -> Node:
 class _Hoisting:
     """Rewrites one scan node. ``outputs`` replace the node's, and the new stacks take ``added_bytes`` a step."""
 
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: Node, uses: Counter[Variable]) -> None:
         self.loop = loop = OpenLoop.of(node, node.inputs)
         self.carries, self.count = list(loop.initial), len(loop.results)
         self.added_bytes: Dim = 0
-        self._drop_repeated_sequences()
+        self._sink_sequences(uses)
         self.batch = [symbol.size for symbol in batch_sizes(self.carries)[:1]]
         self.stacks = dict(loop.sequences)
         self._analyse()
@@ -139,14 +142,22 @@ class _Hoisting:
         steps = outputs[-1:] if loop.stop is not None else ()
         self.outputs = [*(self.final[x] for x in self.carries), *(self.stacks[y] for y in results), *steps]
 
-    def _drop_repeated_sequences(self) -> None:
-        """A sequence that repeats one value, as the gradient of a sum does, is that value."""
-        same = {}
-        for inner, outer in self.loop.sequences.items():
+    def _sink_sequences(self, uses: Counter[Variable]) -> None:
+        """A sequence that repeats one value, or that only looks rows up in a table, need never be stored."""
+        given = {}
+        feeds_product = {node.inputs[0] for node in self.loop.nodes() if node.primitive is matmul_p}
+        for inner, outer in list(self.loop.sequences.items()):
             if (node := produced_by(outer, broadcast_p)) and 0 in node.params["axes"]:
-                same[inner] = T.broadcast_to(T.squeeze(node.inputs[0], 0), [*map(size_variable, inner.dims)])
-                same[inner] = T.patternbroadcast(same[inner], inner.broadcastable)
-        self.loop.substitute(same)
+                value = T.broadcast_to(T.squeeze(node.inputs[0], 0), [*map(size_variable, inner.dims)])
+            elif (node := produced_by(outer, gather_p)) and uses[outer] == 1 and inner not in feeds_product:
+                table, index, *others = node.inputs
+                if others or not index.ndim or index.dims[0] != outer.dims[0]:
+                    continue
+                value = gather_p(table, self.loop.sequence(index))
+            else:
+                continue
+            given[inner] = T.patternbroadcast(value, inner.broadcastable)
+        self.loop.substitute(given)
 
     def _analyse(self) -> None:
         self.nodes, self.tied = self.loop.nodes(), tied_to_step(self.loop)
@@ -221,6 +232,9 @@ class _Hoisting:
             elif term.dims != carry.dims or not (self._multiply_later(carry, term) or self._reduce_later(carry, term)):
                 total = total + term
         loop.following[carry] = total
+        if total is carry:
+            self.final[carry] = loop.initial.pop(carry)
+            del loop.following[carry]
 
     def _add_later(self, carry: Variable, term: Callable[[], Variable]) -> bool:
         self.later.append(

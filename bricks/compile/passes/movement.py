@@ -6,7 +6,7 @@ import itertools
 
 from bricks import tensor as T
 from bricks.graph import Node, Variable
-from bricks.graph.arithmetic import add_p, mul_p, sub_p
+from bricks.graph.arithmetic import add_p
 from bricks.graph.creation import iota_p
 from bricks.graph.elementwise import uniform_value
 from bricks.graph.identities import check_range_p
@@ -153,21 +153,6 @@ def one_hot(node: Node) -> Variable | None:
     return base + T.switch(hit, T.addbroadcast(values, -1), 0)
 
 
-@rule(add_p, sub_p, tags=["movement"])
-def sparse_update(node: Node) -> Variable | None:
-    """Adding a scatter into zeros, or a multiple of one, touches only the scattered rows."""
-    other, term = node.inputs
-    factor = T.constant(1 if node.primitive is add_p else -1).astype(term.dtype)
-    if product := produced_by(term, mul_p):
-        scalar, term = sorted(product.inputs, key=lambda x: x.ndim)
-        factor = factor * scalar
-    scatter = produced_by(term, scatter_p)
-    if not scatter or scatter.params["operator"] != "add" or factor.ndim or other.dims != term.dims:
-        return None
-    zeros, values, *indices = scatter.inputs
-    return scatter_p(other, factor * values, *indices, operator="add") if uniform_value(zeros) == 0 else None
-
-
 RULES = [
     nothing_moves,
     merge_dimshuffles,
@@ -177,5 +162,4 @@ RULES = [
     slice_of_join,
     checked_already,
     one_hot,
-    sparse_update,
 ]

@@ -37,6 +37,17 @@ typedef struct {
     i64 row_stride, column_stride;
 } Matrix;
 
+/* An array with the rows and columns of a product, which its epilogue reads or writes. */
+typedef struct {
+    const void *data;
+    i64 row_stride, itemsize;
+} Operand;
+
+typedef struct {
+    const void *data;
+    i64 bytes;
+} Range;
+
 /* c = a @ b for each index of the batch. With an epilogue, tiles are handed to it instead of being stored. */
 typedef struct {
     i64 m, n, k, tasks;
@@ -48,6 +59,11 @@ typedef struct {
     i64 c_stride;
     Kernel *epilogue;
     const Word *arguments;
+    /* Memory to fetch into the cache while the product is busy with arithmetic. */
+    i64 operand_count, upcoming_count;
+    const Operand *operands;
+    const Range *upcoming;
+    i64 backwards; /* A loop that alternates this finds the end of b still cached when all of it does not fit. */
 } Product;
 
 /* Memory that only grows. */

@@ -118,12 +118,24 @@ INLINE void add_f32v(f64 *total, f32v x, i64 n) {
     if (n > LANES_h) add_f32h(total + LANES_h, split.half[1], n - LANES_h);
 }
 
+/* Move the single-precision sum of the most recent rows into the total. */
+static __attribute__((unused)) void flush_sum(f64 *totals, f32 *recent, i64 count) {
+    for_vectors(h, 0, count, {
+        add_f32h(totals + j, load(f32h, recent + j, n), n);
+        store(f32h, recent + j, (f32h){0}, n);
+    });
+}
+
 /* Add up the tasks' copies of a sum, in the order of the tasks. */
 #define DEFINE_FINISH_SUM(T) \
-    static __attribute__((unused)) void finish_sum_##T(T *result, const f64 *totals, i64 count, i64 pitch, i64 tasks) { \
+    static __attribute__((unused)) void finish_sum_##T(T *result, const f64 *totals, const f32 *recent, i64 count, \
+                                                       i64 pitch, i64 tasks) { \
         for_vectors(h, 0, count, { \
-            f64h sum = load(f64h, totals + j, n); \
-            for (i64 task = 1; task < tasks; task++) sum += load(f64h, totals + task * pitch + j, n); \
+            f64h sum = {0}; \
+            for (i64 at = j, task = 0; task < tasks; task++, at += pitch) { \
+                sum += load(f64h, totals + at, n); \
+                if (recent) sum += convert(load(f32h, recent + at, n), f64h); \
+            } \
             store(T##h, result + j, convert(sum, T##h), n); \
         }); \
     }
