@@ -11,8 +11,9 @@ from typing import Any
 
 from . import jobs
 from .agreement import require_agreement
-from .cases import MATMUL, Case
+from .cases import Case
 from .contenders import BRICKS, KEEP_FREED_MEMORY, Contender, Failure, process
+from .suites.feedforward import MATMUL
 from .targets import LIMIT, Row
 
 

@@ -1,7 +1,7 @@
 """How to compute a graph: ``function``, the compiler's passes and its back ends."""
 
 from .c.toolchain import CompilerError
-from .function import Function, evaluate, function
+from .functions import Function, evaluate, function
 from .passes.rules import Rule, rule
 from .pipeline import RULES
 from .program import MissingInputError, UnusedInputError

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 
 from toolz import unique
 
@@ -64,7 +64,7 @@ def _priorities(waits: Dependencies) -> dict[Step, int]:
                 if isinstance(other, Stage) and other.domain == step.domain and set(other.writes) & set(step.reads):
                     preferred[other] = list(unique(preferred[other] + wishes))[:MAX_NEIGHBOURS]
 
-    def needs(step: Step) -> Iterable[Step]:
+    def needs(step: Step) -> Iterator[Step]:
         first = preferred[step] if isinstance(step, Stage) and isinstance(step.value, Product) else []
         return iter([*first, *sorted(waits[step], key=lambda other: -depth[other])])
 
@@ -72,14 +72,16 @@ def _priorities(waits: Dependencies) -> dict[Step, int]:
     seen: set[Step] = set()
     awaited = {other for before in waits.values() for other in before}
     ends = sorted((step for step in waits if step not in awaited), key=lambda step: (_overwrites(step), depth[step]))
-    stack = [(None, iter(ends))]
+    stack: list[tuple[Step | None, Iterator[Step]]] = [(None, iter(ends))]
     while stack:
         current, remaining = stack[-1]
-        if (step := next((other for other in remaining if other not in seen), None)) is not None:
-            seen.add(step)
-            stack.append((step, needs(step)))
-        elif stack.pop()[0] is not None:
-            order[current] = len(order)
+        if unseen := next((other for other in remaining if other not in seen), None):
+            seen.add(unseen)
+            stack.append((unseen, needs(unseen)))
+        else:
+            stack.pop()
+            if current:
+                order[current] = len(order)
     return order
 
 

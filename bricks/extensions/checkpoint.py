@@ -116,6 +116,7 @@ class Checkpoint(SimpleExtension):
 
         trained = {id(parameter) for parameter in getattr(loop.algorithm, "parameters", ())}
         variables = loop.algorithm.state_variables().items()
+        by_path(v for _, v in variables if parameter_path(v))  # Refuses two parameters with one path.
         return {name: v for name, v in variables if id(v) in trained or parameter_path(v)}
 
 

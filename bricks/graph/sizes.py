@@ -163,7 +163,7 @@ def is_nonnegative(size: Dim) -> bool:
 
 
 def product(sizes: Iterable[Dim]) -> Dim:
-    return math.prod(sizes)  # type: ignore[arg-type]
+    return math.prod(sizes)
 
 
 def positive(size: Dim) -> Dim:

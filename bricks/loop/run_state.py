@@ -121,7 +121,8 @@ class RunState:
 
         def is_constant(variable: Any) -> bool:
             plain = not has_roles(variable, [PERSISTENT, ALGORITHM_BUFFER])
-            return bool(written) and id(variable) not in written and plain and variable.ndim == 0
+            only_read = bool(written) and id(variable) not in written and variable.default_update is None
+            return only_read and plain and variable.ndim == 0
 
         return [name for name, v in self._own.items() if has_roles(v, [ALGORITHM_HYPERPARAMETER]) or is_constant(v)]
 

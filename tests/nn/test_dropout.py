@@ -75,5 +75,5 @@ def train(batches, path=None, *, seed):
 def test_a_resumed_run_draws_the_numbers_that_an_unbroken_one_would(tmp_path):
     unbroken = train(7, seed=0)
     train(4, tmp_path / "run.bricks", seed=0)
-    np.testing.assert_equal(train(7, tmp_path / "run.bricks", seed=0), unbroken)
+    np.testing.assert_equal(train(7, tmp_path / "run.bricks", seed=1), unbroken)
     assert not np.allclose(train(7, seed=1)["/mlp/linear_0.W"], unbroken["/mlp/linear_0.W"])

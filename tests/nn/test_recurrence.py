@@ -146,7 +146,7 @@ def test_a_mask_that_holds_tokens_is_an_error():
     ("step", "kind", "detail"),
     [
         (lambda x, memory, _: memory.astype("float64"), TypeError, "float64"),
-        (lambda x, memory, _: memory.sum(axis=1), ShapeError, "with 1"),
+        (lambda x, memory, _: memory.sum(axis=1), ShapeError, "a step gives it 1"),
         (lambda x, memory, _: T.concatenate([memory, x], axis=1), ShapeError, "(3, 4)"),
     ],
 )

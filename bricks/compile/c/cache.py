@@ -40,7 +40,7 @@ def _digest(data: bytes) -> str:
 @cache
 def _temporary_cache() -> Path:
     folder, owner = Path(tempfile.mkdtemp(prefix="bricks-")), os.getpid()
-    atexit.register(lambda: owner == os.getpid() and shutil.rmtree(folder, ignore_errors=True))
+    atexit.register(lambda: shutil.rmtree(folder, ignore_errors=True) if owner == os.getpid() else None)
     return folder
 
 

@@ -102,7 +102,7 @@ class Native:
         def array(buffer: Buffer) -> np.ndarray:
             address, shape = next(words), [next(words) for _ in buffer.dims]
             memory = (c_char * (math.prod(shape) * np.dtype(buffer.dtype).itemsize)).from_address(address)
-            return np.ndarray(shape, buffer.dtype, memory)
+            return np.ndarray(shape, buffer.dtype, memoryview(memory))
 
         operands, targets = [array(buffer) for buffer in step.reads], [array(buffer) for buffer in step.writes]
         for target, result in zip(targets, call_external(step.node, operands, [x.shape for x in targets]), strict=True):
@@ -126,7 +126,7 @@ class Executable:
         dtypes = [np.dtype(x.dtype) for x in program.inputs]
         inputs = [_Input(x.ndim, d.itemsize, _LETTERS[d.kind]) for x, d in zip(program.inputs, dtypes, strict=True)]
         ranges = [x.storage.ctypes.data + offset for x in program.updated for offset in (0, x.storage.nbytes)]
-        self.tables = (
+        self.tables: tuple[Any, ...] = (
             (_Input * len(inputs))(*inputs),
             (c_int64 * len(ranges))(*ranges),
             (c_void_p * len(pointers))(*pointers),
@@ -139,7 +139,7 @@ class Executable:
             sum(x.ndim for x in program.inputs) + len(module.measured),
             module.arenas * config.threads,
             len(program.updated),
-            *map(ctypes.addressof, self.tables),
+            *(ctypes.addressof(table) for table in self.tables),
             np.ndarray,
             np.empty,
             tuple(np.dtype(x.dtype) for x in program.outputs),

@@ -94,8 +94,9 @@ class LaunchPrinter(Scope):
                 self.write(f"launch({self.name(FRAME)}, {self.call(kernel)}, {shape}, tasks);")
             for totals, recent, result in sums:
                 places = ", ".join(self.name(buffer) if buffer else "0" for buffer in (result, totals, recent))
-                copies = f"{self.size(product(result.dims))}, {self.size(totals.pitch)}, {'1' if totals.pitch == 0 else 'tasks'}"
-                self.write(f"finish_sum_{C_TYPES[result.dtype]}({places}, {copies});")
+                sizes = f"{self.size(product(result.dims))}, {self.size(totals.pitch)}"
+                copies = "1" if totals.pitch == 0 else "tasks"
+                self.write(f"finish_sum_{C_TYPES[result.dtype]}({places}, {sizes}, {copies});")
             if kernel.can_fail:
                 self.write("if (frame->failed) return;")
 

@@ -152,11 +152,9 @@ class BlockPrinter(LaunchPrinter):
                 name = self.name(step.symbol)
                 self.write(f"{name} = frame->sizes[{name.removeprefix('size')}] = *{self.name(step.reads[0])};")
             case Routine():
-                dims, buffers = step.reads[0].dims, ", ".join(map(self.name, (*step.reads, *step.writes)))
+                dims, places = step.reads[0].dims, ", ".join(map(self.name, (*step.reads, *step.writes)))
                 shape = (product(dims[: step.axis]), dims[step.axis], product(dims[step.axis + 1 :]))
-                self.write(
-                    f"{step.name}_{C_TYPES[step.reads[0].dtype]}({buffers}, {', '.join(map(self.size, shape))});"
-                )
+                self.write(f"{step.name}_{C_TYPES[step.reads[0].dtype]}({places}, {', '.join(map(self.size, shape))});")
             case External():
                 buffers = (*step.reads, *step.writes)
                 words = [word for b in buffers for word in (f"POINTER({self.name(b)})", *map(self.size, b.dims))]

@@ -52,7 +52,7 @@ class Toolchain:
 
 def processor_flags() -> list[str]:
     """The vector instructions that NumPy found this processor and its operating system to support."""
-    extensions = np.show_config(mode="dicts")["SIMD Extensions"]  # type: ignore[index]
+    extensions = np.show_config(mode="dicts")["SIMD Extensions"]
     found = {*extensions.get("baseline", ()), *extensions.get("found", ())}
     if found & {"X86_V4", "AVX512_SKX"}:
         return _AVX512

@@ -15,6 +15,7 @@ from bricks.graph.loop import scan_p
 from bricks.graph.node import measure, produced_by
 from bricks.graph.products import matmul_p
 from bricks.graph.reductions import log_softmax_p, reduce_p, softmax_p
+from bricks.graph.sizes import product
 from bricks.graph.views import broadcast_p, dimshuffle_p
 
 from .rules import rule
@@ -31,7 +32,7 @@ def empty_result(node: Node) -> Variable | None:
 
 @rule(tags=["algebra"])
 def fold_constants(node: Node) -> Variable | None:
-    dims = node.output.dims
+    size = product(node.output.dims)
     if (
         node.primitive in (external_p, measure, broadcast_p, scan_p)
         or not node.inputs
@@ -40,7 +41,7 @@ def fold_constants(node: Node) -> Variable | None:
         return None
     if not all(isinstance(x, Constant) for x in node.inputs) or node.primitive.name in ("iota", "specify"):
         return None
-    if not all(isinstance(dim, int) for dim in dims) or math.prod(dims) > FOLDED_ELEMENTS:  # type: ignore[arg-type]
+    if not isinstance(size, int) or size > FOLDED_ELEMENTS:
         return None
     try:
         return T.constant(evaluate_node(node, [x.value for x in node.inputs], {})[0])  # type: ignore[attr-defined]

@@ -80,8 +80,9 @@ def join_padded(node: Node) -> Variable | None:
     if not (a and b and a[0] == b[0]):
         return None
     axis, shape, length = a[0], list(node.output.shape), node.output.dims[a[0]]
-    spans = {*a[1], *b[1], (length, length)}
-    if not all(isinstance(end, int) for span in spans for end in span):
+    every = {*a[1], *b[1], (length, length)}
+    spans = [(start, stop) for start, stop in every if isinstance(start, int) and isinstance(stop, int)]
+    if len(spans) < len(every):
         return None
     parts, position = [], 0
     for start, stop in sorted(spans):

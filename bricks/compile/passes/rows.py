@@ -37,25 +37,28 @@ def pack_weights(body: Body) -> Body:
         if node.primitive is not scan_p:
             return None
         node = node.copied(inputs, body=pack_weights(node.params["body"]))
-        loop = OpenLoop.of(node, node.inputs)
-        tied = tied_to_step(loop)
-        changing = loop.varying(lambda n: tied(n) or bool(n.requirements))
-        packed: dict[Variable, Variable] = {}
-        new: dict[Variable, Variable] = {}
-        for inner in loop.nodes():
-            operands = [new.get(x, x) for x in inner.inputs]
-            if inner.primitive is matmul_p and (b := operands[1]).ndim == 2 and inner.inputs[1] not in changing:
-                with derived_from(inner.origin):
-                    operands[1] = packed.setdefault(b, pack_p(b))
-            new.update(zip(inner.outputs, inner.rebuilt(operands).outputs, strict=True))
-        loop.map(new)
         with derived_from(node.origin):
-            stays = {new[x] for x in changing if x in new}
-            return loop.close(
-                lambda n: n.output not in loop.outside and (n.primitive is not pack_p or n.output in stays)
-            ).outputs
+            return _with_packed_weights(OpenLoop.of(node, node.inputs)).outputs
 
     return body.mapped(transform(body.roots, rewrite))
+
+
+def _with_packed_weights(loop: OpenLoop) -> Node:
+    """Pack, before the loop, each right operand of a product that is the same at every step."""
+    tied = tied_to_step(loop)
+    changing = loop.varying(lambda node: tied(node) or bool(node.requirements))
+    packed: dict[Variable, Variable] = {}
+    new: dict[Variable, Variable] = {}
+    for node in loop.nodes():
+        operands = [new.get(x, x) for x in node.inputs]
+        if node.primitive is matmul_p and operands[1].ndim == 2 and node.inputs[1] not in changing:
+            with derived_from(node.origin):
+                operands[1] = packed.setdefault(operands[1], pack_p(operands[1]))
+        new.update(zip(node.outputs, node.rebuilt(operands).outputs, strict=True))
+    loop.map(new)
+    # An inner loop's packing stays inside if its weight changes in this one.
+    stays = {new[x] for x in changing if x in new}
+    return loop.close(lambda n: n.output not in loop.outside and (n.primitive is not pack_p or n.output in stays))
 
 
 def split_rows(body: Body) -> Body:

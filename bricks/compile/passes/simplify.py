@@ -125,7 +125,7 @@ class _Simplifier:
     def with_merged_loops(self, body: Body) -> Body:
         def merge(node: Node, inputs: list[Variable]) -> list[Variable] | None:
             family = self.family_of.get(node)
-            return family and [family.merged(node, inputs)[role] for role in _roles(node)]
+            return [family.merged(node, inputs)[role] for role in _roles(node)] if family else None
 
         return body.mapped(transform(body.roots, merge)) if self.family_of else body
 

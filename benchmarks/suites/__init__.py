@@ -1,0 +1,1 @@
+"""The cases. Each module here lists some as ``CASES``."""
