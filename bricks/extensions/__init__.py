@@ -9,6 +9,8 @@ from bricks.extensions.evaluators import DatasetEvaluator
 from bricks.extensions.monitoring import DataStreamMonitoring, MonitoringExtension, TrainingDataMonitoring
 from bricks.extensions.printing import Printing
 from bricks.extensions.progress import ProgressBar
+from bricks.extensions.records import OnLogRecord
+from bricks.extensions.stopping import EarlyStopping, FinishIfNoImprovementAfter, ReduceOnPlateau, TrackTheBest
 from bricks.extensions.timing import Timestamp, Timing
 
 __all__ = [
@@ -16,15 +18,20 @@ __all__ = [
     "CompositeExtension",
     "DataStreamMonitoring",
     "DatasetEvaluator",
+    "EarlyStopping",
     "FinishAfter",
+    "FinishIfNoImprovementAfter",
     "MonitoredQuantity",
     "MonitoringExtension",
+    "OnLogRecord",
     "Printing",
     "ProgressBar",
+    "ReduceOnPlateau",
     "SharedVariableModifier",
     "SimpleExtension",
     "Timestamp",
     "Timing",
+    "TrackTheBest",
     "TrainingDataMonitoring",
     "TrainingExtension",
     "aggregation",

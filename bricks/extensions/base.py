@@ -2,25 +2,19 @@
 
 from __future__ import annotations
 
-import difflib
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
 from numbers import Integral, Real
 from time import monotonic
 from typing import Any
 
+from bricks.extensions.records import OnLogRecord, require_record, unknown
 from bricks.loop import CALLBACKS, MainLoop, TrainingLog
+from bricks.serialization.kinds import is_users
 
 Predicate = Callable[[TrainingLog], Any]
-
-
-def _unknown(kind: str, name: str, choices: Iterable[str]) -> str:
-    choices = sorted(choices)
-    nearest = difflib.get_close_matches(name, choices, n=1)
-    advice = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from {', '.join(choices)}."
-    return f"There is no {kind} {name!r}. {advice}"
 
 
 class TrainingExtension:
@@ -59,6 +53,9 @@ class TrainingExtension:
 
     @main_loop.setter
     def main_loop(self, main_loop: MainLoop) -> None:
+        self._attach(main_loop)
+
+    def _attach(self, main_loop: MainLoop) -> None:
         self._main_loop = main_loop
 
     def dispatch(self, callback_name: str, *args: Any) -> None:
@@ -75,6 +72,14 @@ class TrainingExtension:
     def members(self) -> Iterator[TrainingExtension]:
         """This extension and those inside it."""
         yield self
+
+    def parts(self) -> list[tuple[TrainingExtension, Callable[..., None]]]:
+        """The calls that ``dispatch`` amounts to, each with its extension. A signal can stop the loop between two."""
+        return [(self, self.dispatch)]
+
+    def logged_names(self) -> Collection[str] | None:
+        """The records that this extension writes, so that a misspelt one is caught early. None stands for any."""
+        return None if is_users(type(self).__module__) else ()
 
     def limit_reached(self) -> bool | None:
         """For an extension that ends training, whether the run is at its limit now; otherwise None.
@@ -188,7 +193,7 @@ class SimpleExtension(TrainingExtension, ABC):
         known = self.BOOLEAN_TRIGGERS | self.INTEGER_TRIGGERS | {"every_n_minutes"}
         for name in triggers:
             if name not in known:
-                raise TypeError(f"{self.name}: {_unknown('trigger', name, known)}")
+                raise TypeError(f"{self.name}: {unknown('trigger', name, known)}")
         tests = [_trigger(name, value) for name, value in triggers.items() if value]
         self._conditions: dict[str, list[tuple[Predicate | None, tuple[Any, ...]]]] = {}
         for callback, predicate in tests:
@@ -203,11 +208,17 @@ class SimpleExtension(TrainingExtension, ABC):
             raise TypeError(f"arguments is a tuple. Write ({arguments!r},) instead of {arguments!r}.")
         for callback in [callbacks_names] if isinstance(callbacks_names, str) else callbacks_names:
             if callback not in CALLBACKS:
-                raise ValueError(f"{self.name}: {_unknown('callback', callback, CALLBACKS)}")
+                raise ValueError(f"{self.name}: {unknown('callback', callback, CALLBACKS)}")
             self._conditions.setdefault(callback, []).append((predicate, tuple(arguments or ())))
+        if isinstance(predicate, OnLogRecord):
+            self._conditions.setdefault("before_training", []).append((partial(self._check_record, predicate), ()))
         if self._main_loop is not None:
             self._main_loop.refresh_extensions()
         return self
+
+    def _check_record(self, predicate: OnLogRecord, log: TrainingLog) -> bool:
+        require_record(self, predicate.record_name)
+        return False
 
     def handles(self, callback_name: str) -> bool:
         return self._overrides("dispatch", SimpleExtension) or self._has_work(callback_name)
@@ -250,13 +261,8 @@ class CompositeExtension(SimpleExtension):
         self.sub_extensions, self.run_before_children = list(sub_extensions), run_before_children
         super().__init__(**kwargs)
 
-    @property
-    def main_loop(self) -> MainLoop:
-        return super().main_loop
-
-    @main_loop.setter
-    def main_loop(self, main_loop: MainLoop) -> None:
-        self._main_loop = main_loop
+    def _attach(self, main_loop: MainLoop) -> None:
+        super()._attach(main_loop)
         for extension in self.sub_extensions:
             extension.main_loop = main_loop
 
@@ -264,6 +270,13 @@ class CompositeExtension(SimpleExtension):
         yield self
         for extension in self.sub_extensions:
             yield from extension.members()
+
+    def parts(self) -> list[tuple[TrainingExtension, Callable[..., None]]]:
+        if self._overrides("dispatch", CompositeExtension):
+            return super().parts()
+        inner = [part for extension in self.sub_extensions for part in extension.parts()]
+        own: list[tuple[TrainingExtension, Callable[..., None]]] = [(self, super().dispatch)]
+        return own + inner if self.run_before_children else inner + own
 
     def handles(self, callback_name: str) -> bool:
         own = self._overrides("dispatch", CompositeExtension) or self._has_work(callback_name)

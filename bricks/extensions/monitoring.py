@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from bricks.extensions.aggregation import MonitoredQuantity
@@ -33,6 +33,10 @@ class MonitoringExtension(TrainingExtension):
         row = log.current_row
         for name, value in record_tuples:
             row[self.record_name(name)] = value
+
+    def logged_names(self) -> Collection[str] | None:
+        others = super().logged_names()
+        return None if others is None else [self.record_name(x) for x in self.variables]
 
     def _require_own_channels(self) -> None:
         own = set(map(self.record_name, self.variables))

@@ -1,0 +1,68 @@
+"""Referring to a record of the log by name, and finding out before training whether anything will write it."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from bricks.loop import BOOKKEEPING_KEYS, TrainingLog
+from bricks.serialization.messages import notify
+
+if TYPE_CHECKING:
+    from bricks.extensions.base import TrainingExtension
+
+
+def unknown(kind: str, name: str, choices: Iterable[str]) -> str:
+    """A message that suggests the nearest choice, or else lists them."""
+    choices = sorted(choices)
+    nearest = [x for x in choices if x.endswith(f"_{name}")] or difflib.get_close_matches(name, choices, n=1)
+    advice = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from {', '.join(choices)}."
+    return f"There is no {kind} {name!r}. {advice}"
+
+
+def checked_name(name: Any) -> str:
+    if not isinstance(name, str):
+        raise TypeError(f"A record goes by its full name in the log, such as 'valid_cost', not by {name!r}.")
+    return name
+
+
+@dataclass(frozen=True)
+class OnLogRecord:
+    """A predicate for ``add_condition``: whether the current row of the log has a true value under this name.
+
+    >>> log = TrainingLog()
+    >>> log.current_row["valid_cost_best_so_far"] = True
+    >>> OnLogRecord("valid_cost_best_so_far")(log)
+    True
+    """
+
+    record_name: str
+
+    def __post_init__(self) -> None:
+        checked_name(self.record_name)
+
+    def __call__(self, log: TrainingLog) -> bool:
+        return bool(log.current_row.get(self.record_name))
+
+
+def require_record(extension: TrainingExtension, name: str) -> list[TrainingExtension]:
+    """The extensions that write a record which ``extension`` reads. It is an error if none can.
+
+    A user's extension may write anything unless it has ``logged_names``. With one of those present, a name that is
+    close to a known one only gets a notice.
+    """
+    loop = extension.main_loop
+    logged = [(member, member.logged_names()) for other in loop.extensions for member in other.members()]
+    writers = [member for member, names in logged if names and name in names]
+    if writers or name in BOOKKEEPING_KEYS or any(name in row for row in loop.log.values()):
+        return writers
+    # What a reader logs about the missing record is named after it, and is no use as a suggestion.
+    known = {known for _, names in logged for known in names or () if not known.startswith(f"{name}_best_so_far")}
+    problem = unknown("record", name, known) if known else f"Nothing logs {name!r}. Add a monitor for it."
+    if all(names is not None or member is extension for member, names in logged):
+        raise ValueError(f"{extension.name}: {problem}")
+    if nearest := difflib.get_close_matches(name, known, n=1):
+        notify(f"{extension.name} waits for {name!r}, which no monitor logs. Did you mean {nearest[0]!r}?")
+    return []

@@ -1,0 +1,257 @@
+"""Extensions that follow a record of the log: noting its best value, stopping, and lowering a rate."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable, Collection
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from bricks.extensions.base import CompositeExtension, SimpleExtension
+from bricks.extensions.checkpoint import Checkpoint
+from bricks.extensions.records import OnLogRecord, checked_name, require_record
+from bricks.graph import SharedVariable
+from bricks.loop import MainLoop
+
+Choice = Callable[[Any, Any], Any]
+_WRITING_EVENTS = ("after_batch", "after_epoch")
+
+
+class _Watcher(SimpleExtension):
+    """Reads one record. With no trigger given it looks after each epoch, and after each batch if its writer does."""
+
+    unsaved_attributes: tuple[str, ...] = ("_follows_writer",)
+
+    def __init__(self, watched: str, **kwargs: Any) -> None:
+        self.record_name, self._follows_writer = checked_name(watched), kwargs.keys() <= {"name"}
+        kwargs.setdefault("after_epoch", True)
+        super().__init__(**kwargs)
+
+    def before_training(self) -> None:
+        writers = require_record(self, self.record_name)
+        if self._follows_writer and any(writer.handles("after_batch") for writer in writers):
+            self.add_condition(["after_batch"], lambda log: self.record_name in log.current_row)
+        order = [member for extension in self.main_loop.extensions for member in extension.members()]
+        for writer in writers:
+            same_event = any(self.handles(event) and writer.handles(event) for event in _WRITING_EVENTS)
+            if same_event and self in order[: order.index(writer)]:
+                raise ValueError(
+                    f"{self.name} would look for {self.record_name!r} before {writer.name} has logged it. "
+                    "Put it later in the list of extensions."
+                )
+
+    def _current_value(self) -> Any:
+        value = self.main_loop.log.current_row.get(self.record_name)
+        if value is not None and np.size(value) != 1:
+            raise ValueError(f"{self.name} compares numbers, but {self.record_name!r} has shape {np.shape(value)}.")
+        return value
+
+
+def _beats(value: Any, best: Any, choose_best: Choice) -> bool:
+    """A NaN beats nothing, and a tie is no improvement."""
+    return bool(value == value and (best is None or (value != best and choose_best(value, best) == value)))
+
+
+def _checked_choice(choose_best: Any) -> Choice:
+    if not callable(choose_best):
+        raise TypeError(f"choose_best is a function of two values, such as min or max, not {choose_best!r}.")
+    return choose_best
+
+
+def _checked_count(name: str, value: Any, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number from {least} up, not {value!r}.")
+    return int(value)
+
+
+class TrackTheBest(_Watcher):
+    """Keeps the best value of a record in ``status["best_" + record_name]``. A NaN is never the best.
+
+    On a new best it logs True under ``notification_name``, by default ``record_name + "_best_so_far"``.
+
+    >>> TrackTheBest("valid_accuracy", choose_best=max).notification_name
+    'valid_accuracy_best_so_far'
+    """
+
+    def __init__(
+        self, record_name: str, notification_name: str | None = None, choose_best: Choice = min, **kwargs: Any
+    ) -> None:
+        super().__init__(record_name, **kwargs)
+        self.notification_name = notification_name or f"{record_name}_best_so_far"
+        self.best_name, self.choose_best = f"best_{record_name}", _checked_choice(choose_best)
+
+    def logged_names(self) -> Collection[str]:
+        return [self.notification_name]
+
+    def do(self, which_callback: str, *args: Any) -> None:
+        value, loop = self._current_value(), self.main_loop
+        if value is None:
+            return
+        # Another tracker of the same record may have just put this very value in the status.
+        news = loop.status.get(f"_{self.best_name}_at") == (loop.status["iterations_done"], value)
+        if news or _beats(value, loop.status.get(self.best_name), self.choose_best):
+            loop.status[self.best_name] = value
+            loop.status[f"_{self.best_name}_at"] = (loop.status["iterations_done"], value)
+            loop.log.current_row[self.notification_name] = True
+
+
+class FinishIfNoImprovementAfter(_Watcher):
+    """Ends training once so many ``iterations`` or ``epochs`` have passed since ``notification_name`` was logged.
+
+    The count starts at the first notification. What is left of it is logged under ``patience_log_record``.
+
+    >>> FinishIfNoImprovementAfter("valid_cost_best_so_far", epochs=3).patience_log_record
+    'valid_cost_best_so_far_patience_epochs'
+    """
+
+    def __init__(
+        self,
+        notification_name: str,
+        iterations: int | None = None,
+        epochs: int | None = None,
+        patience_log_record: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        if (iterations is None) == (epochs is None):
+            raise ValueError("Say how long to wait for an improvement with either iterations= or epochs=.")
+        super().__init__(notification_name, **kwargs)
+        self.notification_name, self.unit = notification_name, "iterations" if epochs is None else "epochs"
+        self.patience = _checked_count(self.unit, iterations if epochs is None else epochs, 1)
+        self.patience_log_record = patience_log_record or f"{notification_name}_patience_{self.unit}"
+        self.last_best: int | None = None
+        self.waited = 0
+
+    def logged_names(self) -> Collection[str]:
+        return [self.patience_log_record]
+
+    def before_training(self) -> None:
+        super().before_training()
+        if self._follows_writer and self.unit == "iterations" and self.handles("after_batch"):
+            self.add_condition(["after_batch"], lambda log: self._count_since_best() >= self.patience)
+
+    def _count_since_best(self) -> int:
+        return 0 if self.last_best is None else self.main_loop.status[f"{self.unit}_done"] - self.last_best
+
+    def limit_reached(self) -> bool:
+        return self.waited >= self.patience
+
+    def do(self, which_callback: str, *args: Any) -> None:
+        row = self.main_loop.log.current_row
+        if row.get(self.notification_name):
+            self.last_best = self.main_loop.status[f"{self.unit}_done"]
+        if self.last_best is not None:
+            self.waited = self._count_since_best()
+            row[self.patience_log_record] = self.patience - self.waited
+            if self.limit_reached():
+                row["training_finish_requested"] = True
+
+
+class EarlyStopping(CompositeExtension):
+    """``TrackTheBest`` and ``FinishIfNoImprovementAfter`` together, which also saves the run at each new best.
+
+    That goes to ``checkpoint_filename``, through ``checkpoint_extension`` if one is given.
+
+    >>> stopping = EarlyStopping("valid_cost", checkpoint_filename="best.bricks", epochs=5)
+    """
+
+    # The sub-extensions are saved as such. The checkpoint may be the main loop's own.
+    unsaved_attributes = ("checkpoint_extension",)
+
+    def __init__(
+        self,
+        record_name: str,
+        checkpoint_extension: Checkpoint | None = None,
+        checkpoint_filename: str | os.PathLike[str] | None = None,
+        notification_name: str | None = None,
+        choose_best: Choice = min,
+        iterations: int | None = None,
+        epochs: int | None = None,
+        name: str | None = None,
+        **triggers: Any,
+    ) -> None:
+        name = name or type(self).__name__
+        tracker = TrackTheBest(record_name, notification_name, choose_best, name=name, **triggers)
+        stopper = FinishIfNoImprovementAfter(tracker.notification_name, iterations, epochs, **triggers)
+        super().__init__([tracker, stopper], name=name)
+        self.record_name, self.notification_name = record_name, tracker.notification_name
+        if checkpoint_filename is not None:
+            checkpoint_extension = checkpoint_extension or Checkpoint(checkpoint_filename, after_training=False)
+            events = dict.fromkeys([*_WRITING_EVENTS, *tracker._conditions])
+            checkpoint_extension.add_condition([*events], OnLogRecord(self.notification_name), (checkpoint_filename,))
+        elif checkpoint_extension is not None:
+            raise ValueError("Say where checkpoint_extension is to save the best model, with checkpoint_filename=.")
+        self.checkpoint_extension = checkpoint_extension
+
+    def _attach(self, main_loop: MainLoop) -> None:
+        checkpoint, members = self.checkpoint_extension, [m for e in main_loop.extensions for m in e.members()]
+        if checkpoint is not None and checkpoint not in members:
+            self.sub_extensions.append(checkpoint)
+        super()._attach(main_loop)
+
+
+class ReduceOnPlateau(_Watcher):
+    """Multiplies a shared variable by ``factor`` whenever a record has failed to improve ``patience`` times in a row.
+
+    An improvement must exceed ``threshold`` times the best value. The next ``cooldown`` values after a reduction do
+    not count. The variable stays at or above ``minimum``, and each new value is logged as ``<its name>_reduced_to``.
+
+    >>> from bricks.algorithms import Adam
+    >>> rule = Adam()
+    >>> plateau = ReduceOnPlateau("valid_cost", rule.learning_rate, factor=0.5, patience=3)
+    """
+
+    def __init__(
+        self,
+        record_name: str,
+        parameter: SharedVariable,
+        factor: float = 0.1,
+        patience: int = 10,
+        threshold: float = 1e-4,
+        cooldown: int = 0,
+        minimum: float = 0.0,
+        choose_best: Choice = min,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(record_name, **kwargs)
+        if not isinstance(parameter, SharedVariable) or parameter.ndim:
+            raise TypeError(
+                f"{self.name} changes a shared scalar, such as a rule's learning_rate, not {parameter!r}. "
+                "With a schedule, make a shared variable, start the schedule from it, and pass it here."
+            )
+        if not (0 < factor < 1 and 0 <= threshold < 1 and 0 <= minimum < math.inf):
+            raise ValueError(
+                f"{self.name} needs 0 < factor < 1, 0 <= threshold < 1 and minimum >= 0, "
+                f"not {factor!r}, {threshold!r} and {minimum!r}."
+            )
+        self.parameter, self.factor, self.threshold, self.minimum = parameter, factor, threshold, minimum
+        self.patience, self.cooldown = _checked_count("patience", patience, 1), _checked_count("cooldown", cooldown, 0)
+        self.choose_best = _checked_choice(choose_best)
+        self.notification_name = f"{parameter.name or 'rate'}_reduced_to"
+        self.best: Any = None
+        self.failures, self.resting, self.last_seen = 0, 0, -1
+
+    def logged_names(self) -> Collection[str]:
+        return [self.notification_name]
+
+    def do(self, which_callback: str, *args: Any) -> None:
+        value, now = self._current_value(), self.main_loop.status["iterations_done"]
+        if value is None or now == self.last_seen:
+            return
+        self.last_seen = now
+        if _beats(value, self.best, self.choose_best) and not self._is_near_best(value):
+            self.best, self.failures = value, 0
+        elif not self.resting:
+            self.failures += 1
+        self.resting = max(self.resting - 1, 0)
+        if self.failures >= self.patience:
+            self.failures, self.resting = 0, self.cooldown
+            old = self.parameter.get_value()
+            if (new := np.maximum(old * self.factor, self.minimum).astype(old.dtype)) < old:
+                self.parameter.set_value(new)
+                self.main_loop.log.current_row[self.notification_name] = float(new)
+
+    def _is_near_best(self, value: Any) -> bool:
+        return self.best is not None and abs(value - self.best) < self.threshold * abs(self.best)
