@@ -63,6 +63,8 @@ nnet = SimpleNamespace(
     relu=_operations.relu,
     softmax=_operations.softmax,
     logsoftmax=_operations.log_softmax,
+    conv2d=_operations.conv2d,
+    conv3d=_operations.conv3d,
     binary_crossentropy=_operations.binary_crossentropy,
     categorical_crossentropy=_operations.categorical_crossentropy,
 )

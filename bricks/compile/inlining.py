@@ -15,8 +15,9 @@ from bricks.graph.node import produced_by
 from bricks.graph.reductions import reduce_p
 from bricks.graph.slicing import gather_p, pad_p, scatter_p
 from bricks.graph.views import broadcast_p, reshape_p
+from bricks.graph.windows import fold_p, windows_p
 
-from .views import VIEWS, merges_last_axis
+from .views import VIEWS, merges_last_axis, windows_overlap
 
 # Lowering recurses over an inlined expression, so its depth is bounded.
 MAX_DEPTH = 32
@@ -45,7 +46,7 @@ def _reads_each_once(node: Node, position: int) -> bool:
         return position > 0
     if primitive is scatter_p:
         return position < 2
-    return primitive in (reduce_p, concatenate_p, pad_p)
+    return primitive in (reduce_p, concatenate_p, pad_p, fold_p)
 
 
 def _picks_from_each_row(gather: Node) -> bool:
@@ -64,6 +65,7 @@ def count_reads(nodes: Sequence[Node], outputs: Sequence[Variable]) -> Counter[V
         for position, x in enumerate(node.inputs):
             if position == 0 and _forwards(node):
                 repeats = node.primitive is broadcast_p or (node.primitive is reshape_p and merges_last_axis(node))
+                repeats = repeats or (node.primitive is windows_p and windows_overlap(node))
                 reads[x] += MANY if repeats or node.primitive is check_range_p else reads[node.output]
             elif not _reads_each_once(node, position):
                 reads[x] += MANY

@@ -24,6 +24,7 @@ from bricks.graph.sizes import Dim, substitute
 from bricks.graph.slicing import gather_p, pad_p, scatter_p, window
 from bricks.graph.traversal import sorted_nodes
 from bricks.graph.views import reshape_p
+from bricks.graph.windows import fold_p, source_index
 
 from . import control, ir
 from .fusion import schedule
@@ -257,6 +258,14 @@ def _pad(lowering: Lowering, node: Node) -> None:
     lowering.then(Stage(domain, lowering.element(x, index), target, node))
 
 
+def _fold(lowering: Lowering, node: Node) -> None:
+    x, buffer = node.inputs[0], lowering.allocate(node.output)
+    domain, index = domain_of(x.dims)
+    target = Load(buffer, source_index(index, **node.params))
+    lowering.fill(buffer, 0, node)
+    lowering.then(Stage(domain, lowering.element(x, index), target, node, Mode.ACCUMULATE, _operator("add")))
+
+
 def _scatter(lowering: Lowering, node: Node) -> None:
     base, values, *indices = node.inputs
     domain, index = domain_of(values.dims)
@@ -303,6 +312,7 @@ LOWERINGS: dict[Primitive, Callable[[Lowering, Node], None]] = {
     matmul_p: _matmul,
     concatenate_p: _concatenate,
     pad_p: _pad,
+    fold_p: _fold,
     scatter_p: _scatter,
     check_range_p: _check_range,
     cumsum_p: _routine,

@@ -7,13 +7,14 @@ import operator
 from collections.abc import Sequence
 
 from bricks.graph import Node, Variable
-from bricks.graph.sizes import Dim, floor_divide, product
+from bricks.graph.sizes import Dim, floor_divide, is_nonnegative, product
 from bricks.graph.slicing import slice_p, window
-from bricks.graph.views import broadcast_p, dimshuffle_p, reshape_p, specify_p
+from bricks.graph.views import broadcast_p, dimshuffle_p, formulas, reshape_p, specify_p
+from bricks.graph.windows import source_index, span_of, windows_p
 
 from .ir import contiguous_strides
 
-VIEWS = {dimshuffle_p, reshape_p, broadcast_p, specify_p, slice_p}
+VIEWS = {dimshuffle_p, reshape_p, broadcast_p, specify_p, slice_p, windows_p}
 Index = tuple[Dim, ...]
 
 
@@ -27,7 +28,15 @@ def operand_index(node: Node, index: Index) -> Index:
         return _reshaped(index, node.output.dims, x.dims)
     if node.primitive is slice_p:
         return placed(index, node.params["axis"], window(node)[0], node.params["step"])
+    if node.primitive is windows_p:
+        return source_index(index, **node.params)
     return broadcast_index(x, index)
+
+
+def windows_overlap(node: Node) -> bool:
+    """Whether an element may lie in several of a ``windows`` node's windows."""
+    options = zip(formulas(node.inputs[1:]), node.params["step"], node.params["dilation"], strict=True)
+    return not all(is_nonnegative(step - span_of(size, dilation)) for size, step, dilation in options)
 
 
 def placed(index: Index, axis: int, start: Dim, step: int = 1) -> Index:

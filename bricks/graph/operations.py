@@ -37,6 +37,7 @@ from .arithmetic import (
     trunc,
     xor,
 )
+from .convolution import conv, conv1d, conv2d, conv3d, conv_transpose
 from .creation import alloc, arange, eye, full, full_like, ones, ones_like, tri, zeros, zeros_like
 from .elementwise import cast
 from .identities import check_range, copy, custom_gradient, stop_gradient
@@ -59,6 +60,7 @@ from .indexing import (
 from .joining import concatenate, pad, repeat, roll, split, stack, tile
 from .leaves import as_tensor_variable, constant
 from .losses import binary_crossentropy, categorical_crossentropy
+from .pooling import average_pool, max_pool
 from .products import batched_dot, dot, einsum, matmul, outer, tensordot
 from .reductions import (
     all,
@@ -147,6 +149,7 @@ __all__ = [
     "argmin",
     "argsort",
     "as_tensor_variable",
+    "average_pool",
     "batched_dot",
     "binary_crossentropy",
     "broadcast_to",
@@ -157,6 +160,11 @@ __all__ = [
     "clip",
     "concatenate",
     "constant",
+    "conv",
+    "conv1d",
+    "conv2d",
+    "conv3d",
+    "conv_transpose",
     "copy",
     "cos",
     "cosh",
@@ -200,6 +208,7 @@ __all__ = [
     "lt",
     "matmul",
     "max",
+    "max_pool",
     "maximum",
     "mean",
     "min",

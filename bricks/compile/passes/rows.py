@@ -19,6 +19,7 @@ from bricks.graph.sizes import Dim, Symbol, divide_terms, product, substitute, s
 from bricks.graph.slicing import gather_p, scatter_p
 from bricks.graph.traversal import sorted_nodes, transform
 from bricks.graph.views import broadcast_p, reshape_p, specify_p
+from bricks.graph.windows import fold_p
 
 from .hoist import batch_sizes, tied_to_step
 from .movement import counted_axis
@@ -133,6 +134,8 @@ def _spacing_after(node: Node, rows: Symbol, spacing: Dim | None) -> Dim | None:
     if node.primitive is matmul_p:
         b = row_axis(node.inputs[1], rows)
         return None if before == x.ndim - 1 or b == x.ndim - 2 else spacing
+    if node.primitive is fold_p and after in node.params["axes"]:
+        return None
     along = (*node.params.get("axes", ()), node.params.get("axis"))
     if node.primitive is not specify_p and any(
         row_axis(operand, rows) in along for operand in node.inputs if row_axis(operand, rows) is not None
