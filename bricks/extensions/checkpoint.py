@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import math
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 from bricks.extensions.base import Predicate, SimpleExtension
-from bricks.loop import SaveTarget
+from bricks.extensions.records import require_record
+from bricks.loop import SaveTarget, TrainingLog
 from bricks.loop.saves import resume_command
+from bricks.serialization.files import error_path
 from bricks.serialization.messages import notify
+from bricks.serialization.tables import as_number
 from bricks.serialization.weights import by_path
 
 
@@ -20,15 +25,20 @@ class Checkpoint(SimpleExtension):
 
     By default it saves every ten minutes, on an interrupt and at the end. ``after_training=False`` turns all three
     off, for a file that only your own triggers write. A condition's argument is a path to save to instead:
-    ``checkpoint.add_condition(["after_epoch"], predicate, arguments=("best.bricks",))``.
+    ``checkpoint.add_condition(["after_epoch"], predicate, arguments=("other.bricks",))``.
 
     ``resume=True`` continues from ``path`` if it exists, and is the default in a job that Slurm has requeued.
     ``allow_changes`` lets it do so with a different graph or dataset. ``parameters`` are the shared variables that
-    ``load_parameters`` gives, by default the model's, or without one the algorithm's.
+    ``load_parameters`` gives, by default the model's, and ``weights_only`` saves nothing else.
+
+    ``keep_last=k`` keeps the last k saves as run.iter1200.bricks and so on. ``keep_best`` names a record, and saves to
+    run.best.bricks whenever ``choose_best`` prefers its new value; with no trigger at all, to ``path`` itself.
+
+    >>> checkpoint = Checkpoint("run.bricks", after_epoch=True, keep_last=3, keep_best="valid_cost")
     """
 
     runs_last = True
-    unsaved_attributes = ("save_target", "parameters")
+    unsaved_attributes = ("save_target", "parameters", "keep_best", "_best_path")
 
     def __init__(
         self,
@@ -37,21 +47,42 @@ class Checkpoint(SimpleExtension):
         *,
         resume: bool | None = None,
         allow_changes: bool = False,
+        weights_only: bool = False,
+        keep_last: int | None = None,
+        keep_best: str | None = None,
+        choose_best: Callable[[Any, Any], Any] = min,
         **kwargs: Any,
     ) -> None:
         for option in kwargs.keys() & {"save_separately", "save_main_loop", "use_cpickle"}:
             raise TypeError(
                 f"Checkpoint has no option {option}, because it pickles nothing. Read its parts with load_parameters "
-                "and load_log, or write weights alone with save_parameters."
+                "and load_log, or save weights alone with weights_only=True."
             )
+        if keep_last is not None and (keep_last is True or not isinstance(keep_last, Integral) or keep_last < 1):
+            raise ValueError(f"keep_last is a number of saves from 1 up, not {keep_last!r}.")
+        if not isinstance(keep_best, str | None):
+            raise TypeError(f"keep_best is the name of a record, such as 'valid_cost', not {keep_best!r}.")
+        if resume and weights_only:
+            raise ValueError("Weights alone cannot be resumed. Add a second Checkpoint for the whole run.")
         if resume is None:
             resume = os.environ.get("SLURM_RESTART_COUNT", "0") not in ("", "0")
-        self.save_target = SaveTarget([_absolute(path)], resume, allow_changes)
-        self.parameters = None if parameters is None else by_path(parameters)
+        main = absolute_path(path, self)
+        if main.suffix in (".safetensors", ".npz"):
+            raise ValueError(f"Checkpoint does not write {main.suffix}. Use .bricks, and convert with bricks export.")
         if kwargs.setdefault("after_training", True):
             kwargs.setdefault("on_interrupt", True)
             kwargs.setdefault("every_n_minutes", 10)
+        triggered = any(value for name, value in kwargs.items() if name != "name")
+        self.save_target = SaveTarget([main], resume, allow_changes, weights_only, int(keep_last or 0), triggered)
+        self.parameters = parameters if isinstance(parameters, Mapping | None) else by_path(parameters)
+        self.keep_best, self.choose_best = keep_best, choose_best
+        #: The value, by the record's name, at which the best file was saved.
+        self.best: dict[str, float] = {}
+        self._best_path = str(main.with_name(f"{main.stem}.best{main.suffix}") if triggered else main)
         super().__init__(**kwargs)
+        if keep_best is not None:
+            events = ["before_epoch", "after_batch", "after_epoch", "after_training"]
+            self.add_condition(events, lambda log: bool(self._improvement(log)), (self._best_path,))
 
     @property
     def path(self) -> str:
@@ -60,16 +91,37 @@ class Checkpoint(SimpleExtension):
 
     @path.setter
     def path(self, path: str | os.PathLike[str]) -> None:
-        self.save_target.paths[0] = _absolute(path)
+        self.save_target.paths[0] = absolute_path(path, self)
 
     def add_condition(
         self, callbacks_names: Sequence[str], predicate: Predicate | None = None, arguments: Sequence[Any] | None = None
     ) -> SimpleExtension:
         if arguments and isinstance(arguments[0], str | os.PathLike) and not isinstance(arguments, str):
-            arguments = (str(_absolute(arguments[0])), *arguments[1:])
+            arguments = (str(absolute_path(arguments[0], self)), *arguments[1:])
             if Path(arguments[0]) not in self.save_target.paths:
                 self.save_target.paths.append(Path(arguments[0]))
         return super().add_condition(callbacks_names, predicate, arguments)
+
+    def _improvement(self, log: TrainingLog) -> dict[str, float]:
+        """The watched record of the current row, if it beats the best file's. NaN and a tie never do."""
+        name, row = self.keep_best, log.get(log.status["iterations_done"])
+        if name is None or row is None or name not in row:
+            return {}
+        if (value := as_number(row[name])) is None:
+            raise TypeError(f"keep_best needs a record that is one number, but {name!r} is {row[name]!r}.")
+        best = self.best.get(name)
+        better = best is None or self.choose_best(value, best) != best
+        return {name: value} if better and not math.isnan(value) else {}
+
+    def before_training(self) -> None:
+        self._parameters()  # Two with one path are an error now, not at the first save.
+        if self.keep_best is not None:
+            require_record(self, self.keep_best)
+
+    def _triggered(self, callback_name: str) -> list[tuple[Any, ...]]:
+        # The main file comes last, so that it never knows of a best model that a kill has kept off the disk.
+        found = super()._triggered(callback_name)
+        return sorted(found, key=lambda arguments: not arguments) if found else found
 
     def dispatch(self, callback_name: str, *args: Any) -> None:
         # An interrupted run was saved before these events, whose effects a resumed run must not see.
@@ -84,17 +136,20 @@ class Checkpoint(SimpleExtension):
         on_interrupt = self._triggered("on_interrupt")
         for arguments in on_interrupt or [a for a in self._triggered("after_training") if not a]:
             self.do("on_interrupt", *arguments)
-            if not arguments:
+            saved = self.path in self.main_loop.log.current_row.get("saved_to", ())
+            if saved and not arguments and not self.save_target.weights_only:
                 notify(f"Saved to {self.path}. Continue with: {resume_command(Path(self.path))}")
 
     def do(self, which_callback: str, *args: Any) -> None:
         _, from_user = self.parse_args(which_callback, args)
-        path = _absolute(from_user[0]) if from_user else self.save_target.paths[0]
+        path = absolute_path(from_user[0], self) if from_user else self.save_target.paths[0]
         if which_callback == "on_error" and not from_user:
             if not self.main_loop.status["training_started"]:
                 return
             # The state may be half-way through an event, so it must not replace the last good checkpoint.
-            path = Path(self.path).with_suffix(".error" + path.suffix)
+            path = error_path(Path(self.path))
+        if from_user[:1] == (self._best_path,):
+            self.best |= self._improvement(self.main_loop.log)
         self.main_loop.after_event(partial(self._save, path))
 
     def _save(self, path: Path) -> None:
@@ -103,7 +158,7 @@ class Checkpoint(SimpleExtension):
         row = loop.log.current_row
         row["saved_to"] = tuple(dict.fromkeys((*row.get("saved_to", ()), str(written))))
 
-    def _parameters(self) -> dict[str, Any]:
+    def _parameters(self) -> Mapping[str, Any]:
         loop = self.main_loop
         if self.parameters is not None:
             return self.parameters
@@ -120,7 +175,7 @@ class Checkpoint(SimpleExtension):
         return {name: v for name, v in variables if id(v) in trained or parameter_path(v)}
 
 
-def _absolute(path: str | os.PathLike[str]) -> Path:
+def absolute_path(path: str | os.PathLike[str], owner: object) -> Path:
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
-        raise TypeError(f"Checkpoint needs the name of a file, such as 'run.bricks', not {path!r}.")
+        raise TypeError(f"{type(owner).__name__} needs a path, not {path!r}.")
     return Path(path).expanduser().resolve()

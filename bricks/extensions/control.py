@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import inspect
+import math
 from collections.abc import Callable
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -12,21 +14,40 @@ from bricks.extensions.base import SimpleExtension
 
 
 class FinishAfter(SimpleExtension):
-    """Ends training when a trigger fires, as in ``FinishAfter(after_n_epochs=5)``. A limit of 0 trains nothing."""
+    """Ends training when a trigger fires, as in ``FinishAfter(after_n_epochs=5)``. A limit of 0 trains nothing.
 
-    unsaved_attributes = ("limits",)
+    ``after_n_minutes`` limits the time that the run trains for, summed over its resumptions.
+    """
 
-    def set_conditions(self, **triggers: Any) -> SimpleExtension:
+    unsaved_attributes = ("limits", "max_seconds")
+
+    def __init__(self, name: str | None = None, **triggers: Any) -> None:
+        #: How long the run had trained when that was last compared with the limit.
+        self.seconds = 0.0
+        super().__init__(name, **triggers)
+
+    def set_conditions(self, after_n_minutes: float | None = None, **triggers: Any) -> SimpleExtension:
         super().set_conditions(**triggers)
         counters = {"epochs_done": triggers.get("after_n_epochs"), "iterations_done": triggers.get("after_n_batches")}
         #: The value of each of the status's counters at which training ends.
         self.limits = {name: int(limit) for name, limit in counters.items() if limit is not None and limit is not False}
+        self.max_seconds = math.inf
+        if after_n_minutes is not None:
+            if isinstance(after_n_minutes, bool) or not isinstance(after_n_minutes, Real) or not after_n_minutes >= 0:
+                raise ValueError(f"after_n_minutes must be a number from 0 up, not {after_n_minutes!r}.")
+            self.max_seconds = 60 * float(after_n_minutes)
+            self.add_condition(["after_batch", "after_epoch"], self._out_of_time)
         return self
 
+    def _out_of_time(self, log: Any) -> bool:
+        self.seconds = self.main_loop.profile.elapsed
+        return self.seconds >= self.max_seconds
+
     def limit_reached(self) -> bool | None:
-        if not self.limits:
+        if not self.limits and self.max_seconds == math.inf:
             return None
-        return any(self.main_loop.status[name] >= limit for name, limit in self.limits.items())
+        counted = any(self.main_loop.status[name] >= limit for name, limit in self.limits.items())
+        return counted or self.seconds >= self.max_seconds
 
     def do(self, which_callback: str, *args: Any) -> None:
         self.main_loop.log.current_row["training_finish_requested"] = True

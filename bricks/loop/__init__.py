@@ -4,6 +4,7 @@ from bricks.loop.events import CALLBACKS
 from bricks.loop.log import TrainingLog
 from bricks.loop.main_loop import MainLoop
 from bricks.loop.profile import Profile
+from bricks.loop.resumption import LoadSource
 from bricks.loop.saves import BOOKKEEPING_KEYS, SaveTarget
 
-__all__ = ["BOOKKEEPING_KEYS", "CALLBACKS", "MainLoop", "Profile", "SaveTarget", "TrainingLog"]
+__all__ = ["BOOKKEEPING_KEYS", "CALLBACKS", "LoadSource", "MainLoop", "Profile", "SaveTarget", "TrainingLog"]

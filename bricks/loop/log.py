@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Iterable, Iterator
 from numbers import Integral
 from typing import Any
+
+from bricks.serialization.logs import StoredLog, collector_paused
+from bricks.serialization.tables import LogTable
 
 
 class Row(dict[Any, Any]):
@@ -27,8 +31,8 @@ class Row(dict[Any, Any]):
 
     def _changed(self) -> dict[Any, Any]:
         log = self.log
-        if self.time < log.oldest_change:
-            log.oldest_change = self.time
+        if self.time < log._oldest_change:
+            log._oldest_change = self.time
         return dict.setdefault(log, self.time, self)
 
     # The methods of dict bypass the two above.
@@ -56,7 +60,48 @@ class Row(dict[Any, Any]):
         return dict, (dict(self),)
 
 
-class TrainingLog(dict[int, dict[Any, Any]]):
+class Status(dict[str, Any]):
+    """What is not tied to an iteration. The values of the names in ``live`` are computed when they are read."""
+
+    def __init__(self, **values: Any) -> None:
+        super().__init__(values)
+        self.live: dict[str, Callable[[], Any]] = {}
+
+    def __missing__(self, name: str) -> Any:
+        return self.live[name]()
+
+    def __contains__(self, name: object) -> bool:
+        return dict.__contains__(self, name) or name in self.live
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default  # noqa: SIM401 (this is get)
+
+    def copy(self) -> dict[str, Any]:
+        return {name: read() for name, read in self.live.items()} | dict(dict.items(self))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.copy())
+
+    def __len__(self) -> int:
+        return len(self.copy())
+
+    def __repr__(self) -> str:
+        return repr(self.copy())
+
+    def keys(self) -> Any:
+        return self.copy().keys()
+
+    def values(self) -> Any:
+        return self.copy().values()
+
+    def items(self) -> Any:
+        return self.copy().items()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (), None, None, iter(self.items())
+
+
+class TrainingLog(LogTable):
     """Records by iteration: ``log[iterations_done][name]``. Only rows that hold a record are stored.
 
     ``status`` holds what is not tied to an iteration, such as ``iterations_done`` and ``epochs_done``.
@@ -67,10 +112,13 @@ class TrainingLog(dict[int, dict[Any, Any]]):
     ({'cost': 0.5}, {}, [0])
     """
 
+    status: Status
+
     def __init__(self) -> None:
-        self.status: dict[str, Any] = {"iterations_done": 0, "epochs_done": 0, "_epoch_ends": [], "resumed_from": None}
-        #: The earliest row written since checkpoints last encoded the log.
-        self.oldest_change: float = math.inf
+        self.status = Status(iterations_done=0, epochs_done=0, _epoch_ends=[], resumed_from=None)
+        # The earliest row written since any reader last asked, and before that, since each reader did.
+        self._oldest_change: float = math.inf
+        self._unread: dict[str, float] = {}
 
     def __missing__(self, time: int) -> Row:
         if (type(time) is not int and not isinstance(time, Integral)) or time < 0:
@@ -87,7 +135,29 @@ class TrainingLog(dict[int, dict[Any, Any]]):
 
     def __delitem__(self, time: int) -> None:
         dict.__delitem__(self, time)
-        self.oldest_change = min(self.oldest_change, time)
+        self._oldest_change = min(self._oldest_change, time)
+
+    def oldest_change(self, reader: str) -> float:
+        """The earliest row that was written since this reader last asked, or infinity. The first answer is 0."""
+        self._unread = {name: min(oldest, self._oldest_change) for name, oldest in self._unread.items()}
+        oldest, self._unread[reader], self._oldest_change = self._unread.get(reader, 0), math.inf, math.inf
+        return oldest
+
+    def since(self, first: int) -> Iterator[tuple[int, dict[Any, Any]]]:
+        """The rows from iteration ``first`` to the current one, in order."""
+        span = range(first, self.status["iterations_done"] + 1)
+        times: Iterable[int] = span if len(span) < len(self) else sorted(filter(span.__contains__, self))
+        return ((time, self[time]) for time in times if time in self)
+
+    def restore(self, stored: StoredLog) -> None:
+        """Take the rows and the status of a checkpoint's log."""
+        self.clear()
+        with collector_paused():
+            self.update(stored.rows(Row))
+        for time, row in self.items():
+            row.log, row.time = self, time  # type: ignore[attr-defined]
+        self._oldest_change = 0
+        self.status.update({name: value for name, value in stored.status.items() if name not in self.status.live})
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (), {"status": self.status}, None, iter(self.items())

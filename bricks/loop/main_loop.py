@@ -16,6 +16,7 @@ from bricks.loop.interrupts import AFTER_BATCH, Interrupts, Postponed
 from bricks.loop.limits import FINISH, at_limit, reopen
 from bricks.loop.log import TrainingLog
 from bricks.loop.profile import Profile
+from bricks.loop.resumption import Resumption
 from bricks.loop.run_state import RunState
 from bricks.loop.saves import Saves
 from bricks.serialization.messages import notify
@@ -69,6 +70,8 @@ class MainLoop:
         self._started: list[TrainingExtension] = []
         self._initialized: Any = None
         self._bound: list[TrainingExtension] | None = None
+        # The extensions with their dispatch, where a composite's members take its place.
+        self._parts: Handlers = []
         self._handlers: dict[str, tuple[Handlers, Handlers]] = {}
         self._pending: PendingEvent | None = None
         # What waits for the current event to be handled, or None between events.
@@ -82,6 +85,15 @@ class MainLoop:
     @property
     def iteration_state(self) -> tuple[Any, Any]:
         return self.data_stream, self.epoch_iterator
+
+    @property
+    def resumption(self) -> Resumption | None:
+        """During ``before_training``, the checkpoint that is about to be restored, if there is one."""
+        return self._saves.resumption
+
+    def saves_to(self, path: Path) -> bool:
+        """Whether one of the extensions saves to this absolute path."""
+        return path in self._saves.places()
 
     def find_extension(self, name: str) -> TrainingExtension:
         """The one extension with this name."""
@@ -98,8 +110,9 @@ class MainLoop:
         with self._interrupts.handled(), self._saves.session(), self.resources:
             try:
                 if self._start():
-                    self._train()
-                    self._finish()
+                    with self.profile.clock_running():
+                        self._train()
+                        self._finish()
             except Exception as error:
                 self._report(error)
                 raise
@@ -114,29 +127,28 @@ class MainLoop:
         """Prepare or restore everything, and say whether there is training left to do."""
         resumption, status = self._saves.resumption, self.status
         new = [extension for extension in self.extensions if not any(extension is old for old in self._started)]
-        continuing = resumption is not None or status["training_started"] or status["iterations_done"] > 0
+        restoring = resumption is not None and resumption.log
+        continuing = restoring or status["training_started"] or status["iterations_done"] > 0
         if self._state is None:
             self._state = RunState(self)
             self._list_untrained_parameters()
         self._state.note_settings()
         self._deferred = []
-        dispatchers = {id(e): dispatch for group in self._handlers["before_training"] for e, dispatch in group}
-        for extension in sorted(new, key=lambda extension: extension.runs_last):
-            self._initialized = None  # The extension may add to the algorithm.
-            if id(extension) in dispatchers:
-                dispatchers[id(extension)]("before_training")
-            self._started.append(extension)
+        self._prepare_extensions()
         if self._initialized is not self.algorithm:
             start = perf_counter()
             self.algorithm.initialize()
             self.profile.initialization += perf_counter() - start
         self._initialized, status["training_started"] = self.algorithm, True
-        if self._saves.targets():
+        if hasattr(self.algorithm, "examples_seen"):
+            status.pop("examples_seen", None)
+            self.log.status.live["examples_seen"] = lambda: self.algorithm.examples_seen
+        if self._saves.savers() or resumption is not None:
             self._state.survey()
         if resumption is not None:
             self._deferred = None
             self._pending = self._saves.restore(self._state, resumption)
-        was_at_limit = resumption is not None and resumption.run.manifest["at_limit"]
+        was_at_limit = resumption is not None and (resumption.fork or resumption.run.manifest["at_limit"])
         status.update(self._interrupts.flags())
         if resumption is not None and resumption.earlier:
             return False
@@ -148,12 +160,24 @@ class MainLoop:
             )
             return False
         self._saves.claim_files()
+        if self._saves.savers():
+            self._state.note_finite()
         self._run_deferred()
         if continuing:
             if resumption is not None:
                 notify(f"Resuming {resumption.path} after iteration {status['iterations_done']}.")
             self._emit("on_resumption")
         return True
+
+    def _prepare_extensions(self) -> None:
+        """Give ``before_training`` to each extension that has not had it. One may add others."""
+        while waiting := [part for part in self._parts if not any(part[0] is old for old in self._started)]:
+            extension, dispatch = min(waiting, key=lambda part: part[0].runs_last)
+            self._initialized = None  # The extension may add to the algorithm.
+            if extension.handles("before_training"):
+                dispatch("before_training")
+            self._started.append(extension)
+            self._bind()
 
     def _list_untrained_parameters(self) -> None:
         trained = getattr(self.algorithm, "parameters", None)
@@ -196,8 +220,12 @@ class MainLoop:
     def _run_batches(self) -> bool:
         """Process batches until the epoch ends, which returns True, or until training is to stop."""
         status, profile, interrupts, find_row = self.status, self.profile, self._interrupts, self.log.get
+        publisher = self._saves.publisher
         while True:
             start = perf_counter()
+            if start >= publisher.due:
+                publisher.publish()
+                start = perf_counter()
             batch = next(self.epoch_iterator, self)
             profile.read_data += perf_counter() - start
             if batch is self:
@@ -231,6 +259,10 @@ class MainLoop:
                 f"Epoch {status['epochs_done'] + 1} of the data stream has no batches. "
                 + (hint if status["epochs_done"] else "Check that the dataset and the iteration scheme are not empty.")
             )
+        if hasattr(self.algorithm, "finish_epoch"):
+            start = perf_counter()
+            self.algorithm.finish_epoch()
+            self.profile.train += perf_counter() - start
         status["epoch_started"] = False
         status["epochs_done"] += 1
         status["_epoch_ends"].append(status["iterations_done"])
@@ -239,7 +271,7 @@ class MainLoop:
     def _complete_pending_event(self) -> None:
         event, self._pending = self._pending, None
         if event is not None:
-            waiting = [extension for key, extension in by_key(self.extensions).items() if key in event.extensions]
+            waiting = [extension for key, extension in self._parts_by_key().items() if key in event.extensions]
             self._unprocessed = event.arguments[0] if event.callback == "before_batch" else None
             self._emit(event.callback, *event.arguments, only=waiting)
             if self._unprocessed is not None:
@@ -249,7 +281,7 @@ class MainLoop:
         self.interrupted = bool(self._interrupts.level)
         row = self.log.current_row
         if self.interrupted:
-            for extension in self._saves.targets().values():
+            for extension in sorted(self._saves.savers().values(), key=_follows_run):
                 extension.save_on_interrupt()
             row.update({name: True for name, received in self._interrupts.flags().items() if received})
             self._emit("on_interrupt")
@@ -282,14 +314,19 @@ class MainLoop:
             if isinstance(extension, type) or not hasattr(extension, "handles"):
                 raise TypeError(f"extensions[{position}] is {extension!r}, not an instance of TrainingExtension.")
             extension.main_loop = self
-        calls = [
-            (e, self.profile.timed(key, e.dispatch) if config.profile else e.dispatch)
-            for key, e in by_key(self.extensions).items()
+        parts = [part for e in self.extensions for part in ([(e, e.dispatch)] if e.runs_last else e.parts())]
+        self._parts = [
+            (extension, self.profile.timed(key, dispatch) if config.profile else dispatch)
+            for key, (extension, dispatch) in zip(by_key(extension for extension, _ in parts), parts, strict=True)
         ]
         for callback in CALLBACKS:
-            active = [(extension, dispatch) for extension, dispatch in calls if extension.handles(callback)]
-            self._handlers[callback] = [p for p in active if not p[0].runs_last], [p for p in active if p[0].runs_last]
+            active = [(extension, dispatch) for extension, dispatch in self._parts if extension.handles(callback)]
+            last = sorted((pair for pair in active if pair[0].runs_last), key=lambda pair: _follows_run(pair[0]))
+            self._handlers[callback] = [pair for pair in active if not pair[0].runs_last], last
         self._bound = list(self.extensions)
+
+    def _parts_by_key(self) -> dict[str, TrainingExtension]:
+        return by_key(extension for extension, _ in self._parts)
 
     def _emit(self, callback: str, *args: Any, only: list[TrainingExtension] | None = None) -> None:
         if self.extensions != self._bound:
@@ -305,7 +342,7 @@ class MainLoop:
             except Postponed:
                 order = [pair[0] for pair in first + last]
                 waiting = order[order.index(extension) :]
-                keys = [key for key, other in by_key(self.extensions).items() if other in waiting]
+                keys = [key for key, other in self._parts_by_key().items() if other in waiting]
                 self._pending = PendingEvent(callback, args, keys)
                 self._run_deferred()
                 raise
@@ -329,10 +366,10 @@ class MainLoop:
 
     def attempt(self, extension: TrainingExtension, callback: str, work: Callable[[], None]) -> None:
         """Do the work of a ``postponable`` extension, unless it is better left to the resumed run."""
-        if callback == "before_training" and self._saves.resumption is not None:
+        if callback == "before_training" and self.resumption is not None and self.resumption.log:
             return  # The log that is about to be restored has its results.
-        can_wait = callback in _REPEATED and extension in self.extensions and not extension.runs_last
-        if self._state is None or not can_wait or not self._saves.targets():
+        can_wait = callback in _REPEATED and any(extension is other for other, _ in self._handlers[callback][0])
+        if self._state is None or not can_wait or not self._saves.resumable():
             work()
             return
         undo = self._state.snapshot(extension)
@@ -350,3 +387,8 @@ class MainLoop:
         if pending is None and self._unprocessed is not None:
             pending = PendingEvent("before_batch", (self._unprocessed,), [])
         return self._saves.save(self._state, extension, path, parameters, pending)
+
+
+def _follows_run(extension: Any) -> bool:
+    """Such a checkpoint is written last. If it knew of a best model that a kill had kept off the disk, that is lost."""
+    return hasattr(extension, "save_target") and extension.save_target.latest and not extension.save_target.weights_only

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import sys
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from time import perf_counter
 from typing import Any, TextIO
 
@@ -18,6 +19,25 @@ class Profile:
     def __init__(self) -> None:
         self.initialization = self.read_data = self.train = 0.0
         self.extensions: defaultdict[tuple[str, str], float] = defaultdict(float)
+        self._elapsed = 0.0
+        self._since: float | None = None
+
+    @property
+    def elapsed(self) -> float:
+        """Seconds by the clock that the run has trained for, before and after resuming, extensions included."""
+        return self._elapsed + (0.0 if self._since is None else perf_counter() - self._since)
+
+    @elapsed.setter
+    def elapsed(self, seconds: float) -> None:
+        self._elapsed += seconds - self.elapsed
+
+    @contextmanager
+    def clock_running(self) -> Iterator[None]:
+        self._since = perf_counter()
+        try:
+            yield
+        finally:
+            self._elapsed, self._since = self.elapsed, None
 
     @property
     def total(self) -> defaultdict[tuple[str, ...], float]:

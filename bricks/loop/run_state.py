@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from bricks.serialization.capture import Capture
 from bricks.serialization.fingerprints import data_differences, graph_differences
 from bricks.serialization.kinds import global_generators, has_state_dict, is_users
 from bricks.serialization.launch import run_manifest
-from bricks.serialization.logs import LogEncoder, SavedLog, read_log
+from bricks.serialization.logs import LogEncoder, StoredLog
 from bricks.serialization.messages import notify
 from bricks.serialization.restore import Restore
 
@@ -25,22 +26,35 @@ if TYPE_CHECKING:
     from bricks.loop.main_loop import MainLoop
 
 _VARIABLES, _STARTING, _EPOCH = "variables/", "starting/", "epoch/"
+_LOG_READER = "checkpoint"
+#: What a file holds: the name of each parameter's array, the encoded members, and all arrays.
+Contents = tuple[dict[str, str], dict[str, bytes], dict[str, np.ndarray]]
 
 
 @dataclass(frozen=True)
 class SavedRun:
-    """The contents of a checkpoint, verified."""
+    """A checkpoint that has been verified. Its shared variables stay in the open ``archive`` until they are needed."""
 
+    archive: Archive
     manifest: dict[str, Any]
     state: dict[str, Any]
     fingerprints: dict[str, Any]
     arrays: dict[str, np.ndarray]
-    log: SavedLog
+    log: StoredLog
 
     @classmethod
     def read(cls, archive: Archive) -> SavedRun:
-        documents = [run_manifest(archive), archive.json("state.json"), archive.json("fingerprints.json")]
-        return cls(documents[0], documents[1], documents[2], archive.arrays(), read_log(archive))
+        manifest, state, prints = run_manifest(archive), archive.json("state.json"), archive.json("fingerprints.json")
+        archive.verify_arrays()
+        arrays = archive.arrays(name for name in archive.stored if not name.startswith(_VARIABLES))
+        saved = cls(archive, manifest, state, prints, arrays, StoredLog.read(archive))
+        archive.keep_open()
+        return saved
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """The array of each shared variable."""
+        return {name.removeprefix(_VARIABLES): name for name in self.archive.stored if name.startswith(_VARIABLES)}
 
     def under(self, prefix: str) -> dict[str, np.ndarray]:
         return {name.removeprefix(prefix): array for name, array in self.arrays.items() if name.startswith(prefix)}
@@ -66,6 +80,7 @@ class RunState:
         self._epoch_start: tuple[dict[str, Any], dict[str, np.ndarray]] = {}, {}
         self._log = LogEncoder()
         self._reported: set[str] = set()
+        self._finite_at_start: set[str] = set()
 
     @property
     def _compiles(self) -> bool:
@@ -110,6 +125,14 @@ class RunState:
         capture, _ = self._capture()
         self._data = {path: holder.fingerprint() for path, holder in capture.fingerprinted.items()} | self._data
         self._report(capture.problems)
+
+    def note_finite(self) -> None:
+        """Note the variables that start out finite. Some never are, such as a mask of minus infinity."""
+        self._finite_at_start = {name for name, variable in self._own.items() if _finite(variable)}
+
+    def spoilt(self, parameters: Mapping[str, Any]) -> str | None:
+        """The path of a parameter that training has made NaN or infinite, if there is one."""
+        return next((p for p, v in parameters.items() if p in self._finite_at_start and not _finite(v)), None)
 
     def _find_hyperparameters(self) -> list[str]:
         """The variables with that role, and the scalars that the step only reads."""
@@ -160,7 +183,7 @@ class RunState:
         roots = {"random": global_generators(), "extension": extension}
         trees = {path: capture.tree(root, path) for path, root in roots.items()}
         # Such work reads parameters but does not write them, and they may be large.
-        small = [v for v in capture.variables.values() if v.initialized and v.get_value(borrow=True).size <= 1024]
+        small = [v for v in capture.variables.values() if v.initialized and math.prod(v.dims) <= 1024]
         values, row = [(variable, variable.get_value()) for variable in small], dict(log.current_row)
 
         def undo() -> None:
@@ -173,10 +196,12 @@ class RunState:
 
         return undo
 
-    def encode(
-        self, parameters: Mapping[str, Any], pending: PendingEvent | None
-    ) -> tuple[dict[str, str], dict[str, bytes], dict[str, np.ndarray]]:
-        """For a checkpoint: the array that holds each of ``parameters``, the encoded members, and all arrays."""
+    def encode_weights(self, parameters: Mapping[str, Any]) -> Contents:
+        for variable in parameters.values():
+            variable.require_initialized()
+        return {path: path for path in parameters}, {}, {p: v.get_value(borrow=True) for p, v in parameters.items()}
+
+    def encode(self, parameters: Mapping[str, Any], pending: PendingEvent | None) -> Contents:
         loop = self.loop
         capture, trees = self._capture()
         for path, holder in capture.fingerprinted.items():
@@ -203,23 +228,27 @@ class RunState:
             "state.json": to_json(state),
             "fingerprints.json": to_json({"graph": self._graph, "data": self._data}),
         }
-        members |= self._log.members(loop.log, loop.status, loop.log.oldest_change)
-        loop.log.oldest_change = float("inf")
+        members |= self._log.members(loop.log, loop.status, loop.log.oldest_change(_LOG_READER))
         self._report(capture.problems | self._log.problems)
         return names, members, arrays
 
     def differences(self, saved: SavedRun) -> list[str]:
         """What makes this a different run from the saved one."""
-        values, own = saved.under(_VARIABLES), saved.state["own_variables"]
+        values, own = saved.variables, saved.state["own_variables"]
         found = [f"{name} is in the checkpoint but not in the script" for name in own if name not in self._own]
         found += [f"{name} is in the script but not in the checkpoint" for name in self._own if name not in values]
         for name, variable in self._capture()[0].variables.items():
-            if name in values and not _fits(variable, values[name]):
-                now = variable.get_value(borrow=True)
-                found.append(f"{name} was {values[name].shape} {values[name].dtype} and is {now.shape} {now.dtype}")
+            if name in values and not saved.archive.fits(values[name], variable):
+                was = saved.archive.stored[values[name]]
+                found.append(f"{name} was {was.shape} {was.dtype} and is {variable.dims} {variable.dtype}")
         for path in saved.fingerprints["data"]:
             found += self._data_differences(saved, path)
         return found + graph_differences(saved.fingerprints["graph"], self._graph)
+
+    def stream_differences(self, saved: SavedRun) -> list[str]:
+        """What makes the training data differ from the saved run's."""
+        paths = [path for path in saved.fingerprints["data"] if path.startswith("data_stream")]
+        return [difference for path in paths for difference in self._data_differences(saved, path)]
 
     def _data_differences(self, saved: SavedRun, path: str) -> list[str]:
         where = path.removeprefix("extensions/")
@@ -236,7 +265,7 @@ class RunState:
             path.removeprefix("extensions/"): (Restore().value(node), Restore().value(self._settings[path]))
             for path, node in edited.items()
         }
-        self._restore_log(saved.log)
+        self.restore_log(saved)
         self._restore_epoch(saved, variables, edited)
         restore, roots = Restore(saved.arrays, variables, edited), self._roots()
         for path, tree in state["objects"].items():
@@ -244,7 +273,6 @@ class RunState:
                 restore.value(tree, path, roots[path])
         # Looked up again, because load_state_dict may have made new ones.
         changes |= self._restore_variables(saved, self._capture()[0].variables, restore.problems)
-        loop.profile.read_data, loop.profile.train = state["seconds"]
         if not quiet:
             self._report(restore.problems, restoring=True)
             for name, (before, now) in changes.items():
@@ -253,20 +281,29 @@ class RunState:
                 loop.log.current_row["hyperparameters_changed"] = changes
         return state["pending"] and PendingEvent(*restore.value(state["pending"], "pending"))
 
-    def _restore_log(self, saved: SavedLog) -> None:
-        log = self.loop.log
-        for time in list(log):
-            del log[time]
-        for time, row in saved.items():
-            log[time] = row
-        log.status.update(saved.status)
+    def restore_log(self, saved: SavedRun) -> None:
+        """Put back the log, the status and the times."""
+        log, profile = self.loop.log, self.loop.profile
+        log.restore(saved.log)
+        log.oldest_change(_LOG_READER)
+        self._log = LogEncoder(saved.log)
+        profile.elapsed, (profile.read_data, profile.train) = saved.manifest["seconds"], saved.state["seconds"]
+
+    def restore_position(self, saved: SavedRun) -> None:
+        """Put back only what decides the batches to come."""
+        self._restore_epoch(saved, {}, {})
+        restore, roots = Restore(saved.arrays), self._roots()
+        for path in ("random", "data_stream"):
+            restore.value(saved.state["objects"][path], path, roots[path])
+        # The saved epoch may have no batch left, which is not the fault of an epoch that has none at all.
+        self.loop.status.update(epoch_started=self.loop.epoch_iterator is not None, received_first_batch=True)
 
     def _restore_epoch(self, saved: SavedRun, variables: Mapping[str, Any], edited: Mapping[str, Any]) -> None:
         loop, epoch = self.loop, saved.state["epoch"]
         loop.epoch_iterator = None
         if epoch is None:
             return
-        if any(self._data_differences(saved, p) for p in saved.fingerprints["data"] if p.startswith("data_stream")):
+        if self.stream_differences(saved):
             notify("The training data differs, so the epoch that was under way starts again.")
             return
         restore, roots = Restore(saved.under(_EPOCH), variables, edited), self._roots()
@@ -281,16 +318,16 @@ class RunState:
     ) -> dict[str, tuple[Any, Any]]:
         starting, changes = saved.under(_STARTING), {}
         owners = tuple(path + mark for path in self._roots() for mark in "./")
-        for name, value in saved.under(_VARIABLES).items():
+        for name, array in saved.variables.items():
             now = self._hyperparameters.get(name)
             if name not in variables:
                 if name.startswith(owners):
                     problems[name] = "the script has not made this shared variable yet"
             elif now is not None and name in starting and now.tobytes() != starting[name].tobytes():
                 variables[name].set_value(now)
-                changes[name] = (_plain(value), _plain(now))
-            elif _fits(variables[name], value):
-                variables[name].set_value(value)
+                changes[name] = (_plain(saved.archive.array(array)), _plain(now))
+            elif saved.archive.fits(array, variables[name]):
+                saved.archive.load_into(array, variables[name])
         return changes
 
 
@@ -298,6 +335,6 @@ def _plain(array: np.ndarray) -> Any:
     return float(str(array)) if array.ndim == 0 and array.dtype.kind == "f" else array.tolist()
 
 
-def _fits(variable: Any, value: np.ndarray) -> bool:
-    now = variable.get_value(borrow=True)
-    return (now.shape, now.dtype) == (value.shape, value.dtype)
+def _finite(variable: Any) -> bool:
+    values = variable.get_value(borrow=True).reshape(-1)
+    return all(np.isfinite(values[start : start + (1 << 17)]).all() for start in range(0, values.size, 1 << 17))

@@ -8,17 +8,18 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bricks.loop.events import PendingEvent, by_key
 from bricks.loop.limits import at_limit
+from bricks.loop.publishing import Publisher
+from bricks.loop.resumption import Resumption, beside, earlier_loop, skipped_calls, take_over
 from bricks.loop.run_state import RunState, SavedRun
 from bricks.serialization import files
-from bricks.serialization.archive import has_save, read_with_fallback, write_archive
+from bricks.serialization.archive import has_save, manifest_at, read_with_fallback, write_archive
 from bricks.serialization.files import CheckpointError
-from bricks.serialization.launch import Request, call_site, current_script, environment, run_manifest
+from bricks.serialization.launch import Request, call_site, current_script, environment
 from bricks.serialization.messages import notify
 
 if TYPE_CHECKING:
@@ -43,26 +44,22 @@ class SaveTarget:
     """What an extension that saves the run tells the loop, as its attribute ``save_target``.
 
     ``paths`` are the files that the script names, the main one first. ``moved`` gives the place of each in a run
-    that was resumed from elsewhere.
+    that was resumed from elsewhere. ``latest`` marks a main file that follows the run, rather than its best state.
     """
 
     paths: list[Path]
     resume: bool = False
     allow_changes: bool = False
+    weights_only: bool = False
+    keep_last: int = 0
+    latest: bool = True
     moved: dict[Path, Path] = field(default_factory=dict)
 
     def place(self, path: Path) -> Path:
         return self.moved.get(path, path)
 
-
-@dataclass(frozen=True)
-class Resumption:
-    """A checkpoint to restore. ``earlier`` marks a loop that had ended before the script's resumed one began."""
-
-    path: Path
-    run: SavedRun
-    allow_changes: bool
-    earlier: bool = False
+    def places(self) -> list[Path]:
+        return [self.place(path) for path in self.paths]
 
 
 class Saves:
@@ -72,6 +69,7 @@ class Saves:
         self.loop = loop
         self.run_id = os.urandom(16).hex()
         self.resumption: Resumption | None = None
+        self.publisher = Publisher(loop)
         self._locks = ExitStack()
         self._locked: set[Path] = set()
         self._claimed: set[Path] = set()
@@ -79,14 +77,22 @@ class Saves:
         self._call: dict[str, Any] | None = None
         self._earlier: list[dict[str, Any]] = []
 
-    def targets(self) -> dict[str, Any]:
-        """The extensions that save the run, by key."""
+    def _members(self, attribute: str) -> dict[str, Any]:
         members = [member for extension in self.loop.extensions for member in extension.members()]
-        return by_key(member for member in members if hasattr(member, "save_target"))
+        return by_key(member for member in members if hasattr(member, attribute))
 
-    def _places(self) -> dict[str, list[Path]]:
-        targets = {key: extension.save_target for key, extension in self.targets().items()}
-        return {key: [target.place(path) for path in target.paths] for key, target in targets.items()}
+    def savers(self) -> dict[str, Any]:
+        """The extensions that save the run or its weights, by key."""
+        return self._members("save_target")
+
+    def resumable(self) -> list[SaveTarget]:
+        """The targets that get the whole state, starting with those that follow the run."""
+        targets = [saver.save_target for saver in self.savers().values() if not saver.save_target.weights_only]
+        return sorted(targets, key=lambda target: not target.latest)
+
+    def places(self) -> list[Path]:
+        """Every file that the run saves to."""
+        return [path for saver in self.savers().values() for path in saver.save_target.places()]
 
     @contextmanager
     def session(self) -> Iterator[None]:
@@ -97,7 +103,7 @@ class Saves:
             if not script.running:  # A loop inside an extension runs an unpredictable number of times.
                 self._call = {"run": self.run_id, "site": call_site(script.command), "path": None}
                 if script.request is not None and not script.request.served:
-                    script.calls += _skipped_calls(script.request, len(script.calls), self._call["site"])
+                    script.calls += skipped_calls(script.request, len(script.calls), self._call["site"])
                 self._earlier = script.calls[:]
                 script.calls.append(self._call)
                 script.running = True
@@ -108,13 +114,13 @@ class Saves:
             if self._call is not None and script.request is not None and not script.request.served:
                 self.resumption = self._requested(script.request)
             elif not self._has_run:
-                self.resumption = self._own_checkpoint()
-            if self.resumption is not None:
+                self.resumption = self._own_checkpoint() or self._loaded()
+            if self.resumption is not None and not self.resumption.fork:
                 self.run_id = self.resumption.run.manifest["run"]
             if self._call is not None:
                 self._call["run"] = self.run_id
             if self.resumption is None or not self.resumption.earlier:
-                self._lock(path for paths in self._places().values() for path in paths)
+                self._lock(self.places())
             yield
 
     def _lock(self, paths: Iterable[Path]) -> None:
@@ -125,98 +131,112 @@ class Saves:
 
     def _requested(self, request: Request) -> Resumption:
         if len(self._earlier) < request.manifest["call"]:
-            return self._earlier_loop(request, request.manifest["earlier"][len(self._earlier)])
+            resumption = earlier_loop(request, len(self._earlier))
+            self._adopt_files(resumption.run.manifest, resumption.path)
+            return resumption
         self._locks.callback(setattr, request, "served", True)
-        if not self.targets():
+        if not self.resumable():
             raise CheckpointError(f"The loop that wrote {request.path} no longer has a Checkpoint. Put it back.")
-        # A fallback that is resumed by name saves under the name that it is the fallback of.
-        home = request.path.with_name(request.path.name.removesuffix(".previous"))
+        home = files.home_of(request.path)
         self._lock([home])
-        resumption = self._read(request.path, request.allow_changes)
-        manifest = resumption.run.manifest
-        recorded = {key: [_beside(home, name) for name in names] for key, names in manifest["files"].items()}
-        key, position = manifest["writer"]
-        targets = {name: extension.save_target for name, extension in self.targets().items()}
-        if position is not None:
-            recorded[key][position] = home
-        if key not in targets:
-            recorded[next(iter(targets))] = recorded[key]
-        for name, target in targets.items():
-            target.moved = dict(zip(target.paths, recorded.get(name, ()), strict=False))
+        resumption = self._take_over(request.path, request.allow_changes)
+        self._adopt_files(resumption.run.manifest, home)
         return resumption
 
-    def _earlier_loop(self, request: Request, call: dict[str, Any]) -> Resumption:
-        candidates = [request.path]  # An earlier run() of the same loop has its state there.
-        if call["path"] is not None:
-            path = _beside(request.path, call["path"])
-            candidates += [path, *takewhile(has_save, files.aside_paths(path))]
-        for path in candidates:
-            manifest = _manifest(path)
-            if manifest and manifest["run"] == call["run"] and manifest["iterations_done"] >= call.get("iterations", 0):
-                saved, _ = read_with_fallback(path, SavedRun.read)
-                if saved.manifest["iterations_done"] >= call.get("iterations", 0):
-                    return Resumption(path, saved, request.allow_changes, earlier=True)
-        missing = "saved no final checkpoint" if call["path"] is None else f"has lost its checkpoint {candidates[1]}"
-        raise CheckpointError(
-            f"{request.path} was written by call number {request.manifest['call'] + 1} of MainLoop.run(), but call "
-            f"number {len(self._earlier) + 1} {missing}. Give every loop a Checkpoint. To continue without it, run "
-            "the script yourself with Checkpoint(path, resume=True) in the later loop."
-        )
+    def _adopt_files(self, manifest: dict[str, Any], home: Path) -> None:
+        """Keep saving where the checkpoint at ``home`` and its companions are, whatever the script names now."""
+        recorded = {key: [beside(home, name) for name in names] for key, names in manifest["files"].items()}
+        key, position = manifest["writer"]
+        if position is not None:
+            recorded[key][position] = home
+        targets = {name: saver.save_target for name, saver in self.savers().items()}
+        if self.resumable() and (key not in targets or targets[key].weights_only):
+            recorded[next(name for name in targets if targets[name] is self.resumable()[0])] = recorded.pop(key)
+        for name, target in targets.items():
+            target.moved = dict(zip(target.paths, recorded.get(name, ()), strict=False))
+            current_script().moved.update(target.moved)
 
     def _own_checkpoint(self) -> Resumption | None:
         """The most advanced file among those of ``Checkpoint(path, resume=True)``."""
-        targets = [extension.save_target for extension in self.targets().values() if extension.save_target.resume]
-        self._lock(target.paths[0] for target in targets)
-        found = [target for target in targets if has_save(target.paths[0])]
-        if not found:
+        paths = [target.paths[0] for target in self.resumable() if target.resume]
+        self._lock(paths)
+        if not (found := [path for path in paths if has_save(path)]):
             return None
-        target = max(found, key=lambda target: (_manifest(target.paths[0]) or {}).get("iterations_done", float("inf")))
-        return self._read(target.paths[0], target.allow_changes)
+        return self._take_over(max(found, key=lambda p: (manifest_at(p) or {}).get("iterations_done", float("inf"))))
 
-    def _read(self, path: Path, allow_changes: bool) -> Resumption:
-        saved, from_previous = read_with_fallback(path, SavedRun.read)
-        if from_previous:  # Otherwise the next save would make the damaged file the fallback.
-            if path.exists():
-                os.replace(path, path.with_name(path.name + ".damaged"))
-            with files.replacing(path) as file, open(files.previous_path(path), "rb") as previous:
-                file.writelines(iter(lambda: previous.read(1 << 20), b""))
-        allowed = allow_changes or any(extension.save_target.allow_changes for extension in self.targets().values())
-        return Resumption(path, saved, allowed)
+    def _loaded(self) -> Resumption | None:
+        """The checkpoint from which a ``Load`` wants more than the parameters."""
+        sources = [member.load_source for member in self._members("load_source").values()]
+        if not (sources := [source for source in sources if source.log or source.position]):
+            return None
+        source, *others = sources
+        if others:
+            raise ValueError("Two Load extensions ask for a log or an iteration state. Leave that to one of them.")
+        path = current_script().moved.get(source.path, source.path)
+        if path in self.places():
+            self._lock([path])
+            if not has_save(path):
+                return None
+            if source.log and source.position:
+                return self._take_over(path, source.allow_changes)
+        saved, _ = read_with_fallback(path, SavedRun.read)
+        return Resumption(path, saved, source.allow_changes, fork=True, log=source.log, position=source.position)
+
+    def _take_over(self, path: Path, allow_changes: bool = False) -> Resumption:
+        allowed = allow_changes or any(target.allow_changes for target in self.resumable())
+        return Resumption(path, take_over(path), allowed)
 
     def restore(self, state: RunState, resumption: Resumption) -> PendingEvent | None:
-        if differences := state.differences(resumption.run):
+        saved, pending = resumption.run, None
+        differences = state.differences(saved) if resumption.whole else []
+        if resumption.position and not resumption.log:
+            differences = state.stream_differences(saved)
+        if differences:
             listed = "".join(f"\n  - {difference}" for difference in differences)
             if not resumption.allow_changes:
+                option = "bricks resume --allow-changes or Checkpoint(allow_changes=True)"
                 raise CheckpointError(
                     f"The script no longer builds the run that {resumption.path} holds:{listed}\nUndo the change, or "
-                    "keep what still fits with bricks resume --allow-changes or Checkpoint(allow_changes=True)."
+                    f"keep what still fits with {'Load(strict=False)' if resumption.fork else option}."
                 )
             notify(f"Resuming {resumption.path} despite these changes:{listed}")
-        pending = state.restore(resumption.run, quiet=resumption.earlier)
+        if resumption.whole:
+            pending = state.restore(saved, quiet=resumption.earlier)
+        elif resumption.log:
+            state.restore_log(saved)
+            self.loop.status["epoch_started"] = False
+        else:
+            state.restore_position(saved)
         self.loop.status["resumed_from"] = str(resumption.path)
         self._has_run = True
-        if self._call is not None:
+        if self._call is not None and not resumption.fork:
             self._call |= {"path": resumption.path, "iterations": self.loop.status["iterations_done"]}
         return pending
 
     def claim_files(self) -> None:
         """Move other runs' files out of the way, now that ``before_training`` has had its chance to read them."""
         self._has_run = True
-        for number, path in enumerate(path for paths in self._places().values() for path in paths):
-            self._claim(path, is_main=number == 0)
+        main = next((target.places()[0] for target in self.resumable()), None)
+        for path in self.places():
+            self._claim(path, is_main=path == main)
+        if main is not None:
+            saved = self.resumption is not None and self.resumption.path == main and main.exists()
+            self._locks.enter_context(self.publisher.publishing(main, self.run_id, saved))
+        self.resumption = None  # This closes the file, whose space the coming saves are to free.
 
     def _claim(self, path: Path, is_main: bool = False) -> None:
         if path in self._claimed:
             return
         self._lock([path])
-        manifest = _manifest(path)
+        manifest, done = manifest_at(path), self.loop.status["iterations_done"]
         ours = manifest is not None and manifest["run"] == self.run_id
         # Resuming an older copy must not cost the progress made since.
-        ahead = is_main and manifest is not None and manifest["iterations_done"] > self.loop.status["iterations_done"]
+        ahead = is_main and manifest is not None and manifest["iterations_done"] > done
         if (not ours or ahead) and (os.path.lexists(path) or files.previous_path(path).exists()):
-            moved = files.move_aside(path)
-            whose = "A later checkpoint of this run" if ours else "Another run's checkpoint" if manifest else "A file"
-            advice = f" Continue it with: {resume_command(moved)}" if manifest else ""
+            moved = files.move_aside(path, numbered_after=done if ours else -1)
+            resumable = manifest is not None and manifest["kind"] == "checkpoint"
+            whose = "A later checkpoint of this run" if ours else "Another run's checkpoint" if resumable else "A file"
+            advice = f" Continue it with: {resume_command(moved)}" if resumable else ""
             notify(f"{whose} was at {path}, and is now {moved}.{advice}")
         self._claimed.add(path)
 
@@ -224,56 +244,74 @@ class Saves:
         self, state: RunState, extension: Any, named: Path, parameters: Mapping[str, Any], pending: PendingEvent | None
     ) -> Path:
         """Write the run's state to one of an extension's files, and return where that is."""
-        target, status = extension.save_target, self.loop.status
-        path = target.place(named)
         if not self._locked:  # Outside run(), the lock lasts for this save only.
             with self._locks:
                 self._locks.callback(self._locked.clear)
                 self._locks.callback(self._claimed.clear)
-                self._claim(path)
+                self._claim(extension.save_target.place(named))
                 return self.save(state, extension, named, parameters, pending)
+        target, status = extension.save_target, self.loop.status
+        path = target.place(named)
+        if named in target.paths and (spoilt := state.spoilt(parameters)):
+            named = path = files.error_path(path)
+            notify(f"{spoilt} is not finite, so this save goes to {path}, and the last good one stays.")
         self._claim(path)
-        names, members, arrays = state.encode(parameters, pending)
-        command = None if self._call is None else current_script().command
-        key = next(key for key, other in self.targets().items() if other is extension)
         manifest = {
-            "kind": "checkpoint",
+            "kind": "weights" if target.weights_only else "checkpoint",
             "run": self.run_id,
             "saved_at": time.strftime("%Y-%m-%dT%H:%M:%S%z"),
             "iterations_done": status["iterations_done"],
             "epochs_done": status["epochs_done"],
+            "seconds": self.loop.profile.elapsed,
+        }
+        if target.weights_only:
+            names, members, arrays = state.encode_weights(parameters)
+        else:
+            names, members, arrays = state.encode(parameters, pending)
+            manifest |= self._how_to_resume(extension, named, path)
+        with self.publisher.saving(path), files.replacing(path, keep_previous=True) as file:
+            write_archive(file, manifest | environment() | {"parameters": names}, members, arrays)
+        if named == target.paths[0] and target.keep_last:
+            self._keep_last(path, target.keep_last)
+        newer = self._call is not None and self._call.get("iterations") != status["iterations_done"]
+        if self._call is not None and not target.weights_only and (newer or named == target.paths[0]):
+            self._call |= {"path": path, "iterations": status["iterations_done"]}
+        return path
+
+    def _how_to_resume(self, extension: Any, named: Path, path: Path) -> dict[str, Any]:
+        command = None if self._call is None else current_script().command
+        savers, paths = self.savers(), extension.save_target.paths
+        key = next(key for key, other in savers.items() if other is extension)
+        return {
+            "ranks": 1,
             "at_limit": at_limit(self.loop),
             "command": command and command.describe(path.parent),
             "call": len(self._earlier),
             "site": self._call and self._call["site"],
             "earlier": [call | {"path": call["path"] and _from(path, call["path"])} for call in self._earlier],
-            "files": {name: [_from(path, place) for place in places] for name, places in self._places().items()},
-            "writer": [key, target.paths.index(named) if named in target.paths else None],
-            **environment(),
-            "parameters": names,
+            "files": {name: [_from(path, p) for p in saver.save_target.places()] for name, saver in savers.items()},
+            "writer": [key, paths.index(named) if named in paths else None],
         }
-        with files.replacing(path, keep_previous=True) as file:
-            write_archive(file, manifest, members, arrays)
-        if self._call is not None and (
-            self._call.get("iterations") != status["iterations_done"] or named == target.paths[0]
-        ):
-            self._call |= {"path": path, "iterations": status["iterations_done"]}
-        return path
+
+    def _keep_last(self, path: Path, count: int) -> None:
+        """Give the latest save a name with its iteration too, and delete this run's oldest such files."""
+        done = self.loop.status["iterations_done"]
+        numbered = files.numbered_path(path, done)
+        if numbered.exists() and not self._wrote(numbered, done):
+            notify(f"A file was at {numbered}, and is now {files.move_aside(numbered)}.")
+        files.duplicate(path, numbered)
+        ours = [file for time, file in files.numbered_paths(path).items() if time <= done and self._wrote(file, time)]
+        for file in ours[:-count]:
+            file.unlink()
+
+    def _wrote(self, path: Path, iterations: int) -> bool:
+        manifest = manifest_at(path)
+        return manifest is not None and (manifest["run"], manifest["iterations_done"]) == (self.run_id, iterations)
 
     def note_end(self) -> None:
         """Record how far this ``run()`` came, so that an older save cannot pass for its final state."""
         if self._call is not None and self._call.get("iterations") != self.loop.status["iterations_done"]:
             self._call |= {"path": None, "iterations": self.loop.status["iterations_done"]}
-
-
-def _skipped_calls(request: Request, done: int, site: list[int]) -> list[dict[str, Any]]:
-    """The recorded calls that an unedited script has left out, as with ``if not resuming(): pretraining.run()``."""
-    earlier = request.manifest["earlier"][done:]
-    sites = [*(call["site"] for call in earlier), request.manifest["site"]]
-    if request.command.digest != request.manifest["command"]["sha256"] or site not in sites:
-        return []
-    skipped = earlier[: sites.index(site)]
-    return [call | {"path": call["path"] and _beside(request.path, call["path"])} for call in skipped]
 
 
 def resume_command(path: Path) -> str:
@@ -282,16 +320,5 @@ def resume_command(path: Path) -> str:
     return f"bricks resume {shlex.quote(str(path))}"
 
 
-def _manifest(path: Path) -> dict[str, Any] | None:
-    try:
-        return read_with_fallback(path, run_manifest, quiet=True)[0]
-    except CheckpointError:
-        return None
-
-
 def _from(checkpoint: Path, path: Path) -> str:
     return os.path.relpath(path, checkpoint.parent)
-
-
-def _beside(checkpoint: Path, name: str) -> Path:
-    return Path(os.path.normpath(checkpoint.parent / name))

@@ -5,7 +5,7 @@ from bricks.serialization.files import CheckpointError
 from bricks.serialization.fingerprints import describe_data, sample_digest
 from bricks.serialization.kinds import has_state_dict
 from bricks.serialization.launch import continue_training, resuming
-from bricks.serialization.logs import load_log
+from bricks.serialization.live import load_log
 from bricks.serialization.weights import load_parameters, save_parameters
 
 __all__ = [

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import errno
 import os
+import re
+import shutil
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -28,6 +30,33 @@ def previous_path(path: Path) -> Path:
 
 def temporary_path(path: Path) -> Path:
     return path.with_name(f".{path.name}.partial")
+
+
+def live_path(path: Path) -> Path:
+    """Where the rows are that a run has logged since it saved to ``path``."""
+    return path.with_name(f".{path.name}.live")
+
+
+def error_path(path: Path) -> Path:
+    """Where a state goes that must not replace the last good save."""
+    return path.with_name(f"{path.stem}.error{path.suffix}")
+
+
+def numbered_path(path: Path, iterations: int) -> Path:
+    """The name under which one of the last few saves is kept: run.iter1200.bricks."""
+    return path.with_name(f"{path.stem}.iter{iterations}{path.suffix}")
+
+
+def numbered_paths(path: Path) -> dict[int, Path]:
+    """The saves that are kept beside ``path`` under their iteration, oldest first."""
+    pattern = re.compile(rf"{re.escape(path.stem)}\.iter(\d+){re.escape(path.suffix)}")
+    matches = filter(None, map(pattern.fullmatch, os.listdir(path.parent)))
+    return dict(sorted((int(match[1]), path.with_name(match[0])) for match in matches))
+
+
+def home_of(path: Path) -> Path:
+    """The file that ``path`` is the fallback or a numbered save of, or else itself."""
+    return path.with_name(re.sub(r"(?<=.)\.iter\d+(?=(\.[^.]*)?$)", "", path.name.removesuffix(".previous")))
 
 
 @contextmanager
@@ -55,6 +84,18 @@ def replacing(path: Path, *, keep_previous: bool = False) -> Iterator[BinaryIO]:
             temporary.unlink()
 
 
+def duplicate(source: Path, path: Path) -> None:
+    """Make ``path`` a second name for a file that is never changed in place, or failing that a copy."""
+    temporary = temporary_path(path)
+    try:
+        temporary.unlink(missing_ok=True)
+        os.link(source, temporary)
+        os.replace(temporary, path)
+    except OSError:
+        with replacing(path) as file, open(source, "rb") as original:
+            shutil.copyfileobj(original, file)
+
+
 def _unwritable(path: Path, error: OSError) -> OSError:
     return OSError(error.errno, f"Cannot save: {error.strerror or error}. Any earlier save is intact", str(path))
 
@@ -73,7 +114,7 @@ def locked(path: Path) -> Iterator[None]:
     """Holds the right to write ``path``, and makes its folder. The lock dies with the process."""
     if path.exists() and not path.is_file():
         raise CheckpointError(f"{path} is a folder or a device. Give the name of a file, such as run.bricks.")
-    lock = path.resolve().with_name(f".{path.name}.lock")
+    lock = _lock_path(path)
     busy = CheckpointError(f"Another live run is saving to {path}. Stop it first, or give this run another path.")
     with _locked_guard:
         if lock in _locked:
@@ -97,6 +138,24 @@ def locked(path: Path) -> Iterator[None]:
             os.close(descriptor)
     finally:
         _locked.discard(lock)
+
+
+def _lock_path(path: Path) -> Path:
+    return path.resolve().with_name(f".{path.name}.lock")
+
+
+def is_locked(path: Path) -> bool:
+    """Whether a live run, in this process or another, saves to ``path``."""
+    lock = _lock_path(path)
+    with _locked_guard:
+        if lock in _locked:  # Opening the file and closing it would release this process's own lock.
+            return True
+        with suppress(OSError), open(lock, "rb") as file:
+            try:
+                os.lockf(file.fileno(), os.F_TEST, 0)
+            except (BlockingIOError, PermissionError):
+                return True
+    return False
 
 
 def _acquire(lock: Path) -> int | None:
@@ -124,10 +183,12 @@ def aside_paths(path: Path) -> Iterator[Path]:
     return (path.with_name(f"{path.stem}.{number}{path.suffix}") for number in count(1))
 
 
-def move_aside(path: Path) -> Path:
-    """Rename a file and its fallback to a name that is free, and return that."""
+def move_aside(path: Path, numbered_after: int = -1) -> Path:
+    """Rename a file and its companions to a name that is free, and return that. Early numbered saves may stay."""
     free = next(p for p in aside_paths(path) if not os.path.lexists(p) and not previous_path(p).exists())
-    for old, new in ((previous_path(path), previous_path(free)), (path, free)):
+    moves = {old: numbered_path(free, time) for time, old in numbered_paths(path).items() if time > numbered_after}
+    moves = {old: new for old, new in moves.items() if not new.exists()}
+    for old, new in (moves | {name(path): name(free) for name in (live_path, previous_path)} | {path: free}).items():
         with suppress(FileNotFoundError):
             os.replace(old, new)
     return free

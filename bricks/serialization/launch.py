@@ -89,6 +89,8 @@ class Script:
     #: For each call: the run's id, the call's site, and the file and iteration of its final state once that is saved.
     calls: list[dict[str, Any]] = field(default_factory=list)
     running: bool = False
+    #: Where the files that the script names really are, for the loops that have been resumed.
+    moved: dict[Path, Path] = field(default_factory=dict)
 
     @property
     def command(self) -> Command | None:
@@ -140,6 +142,8 @@ def run_manifest(archive: Archive) -> dict[str, Any]:
     """The manifest of a file that can be resumed."""
     if archive.manifest["kind"] != "checkpoint":
         raise CheckpointError(f"{archive.name} holds only weights, so it cannot be resumed. Use load_parameters.")
+    if archive.manifest["ranks"] != 1:
+        raise CheckpointError(f"{archive.name} was written by several processes. Upgrade Bricks to resume it.")
     return archive.manifest
 
 

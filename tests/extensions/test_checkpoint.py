@@ -273,7 +273,7 @@ def test_a_fresh_run_moves_another_runs_checkpoint_aside(path, capsys):
 def test_two_live_runs_cannot_share_a_path(path):
     with pytest.raises(CheckpointError, match="Another live run"):
         ran(Call(lambda loop: ran(Checkpoint(path)), after_batch=True), Checkpoint(path))
-    assert os.listdir(path.parent) == []
+    assert os.listdir(path.parent) == [".run.bricks.live"]
 
 
 def test_an_unusable_path_is_an_error_before_the_first_batch(path):

@@ -111,14 +111,15 @@ def test_weights_never_replace_a_checkpoint(tmp_path):
 
 
 def test_log_chunks_are_encoded_once_unless_an_old_row_changes(tmp_path, monkeypatch):
-    encoded, original = [], logs.LogEncoder._encode
+    encoded, original = [], logs.encode_rows
 
-    def spy(self, rows, label):
+    def spy(rows, problems, label="log"):
+        rows = list(rows)
         encoded.extend(time for time, _ in rows if label == "log")
-        return original(self, rows, label)
+        return original(rows, problems, label)
 
     monkeypatch.setattr(logs, "CHUNK_ROWS", 4)
-    monkeypatch.setattr(logs.LogEncoder, "_encode", spy)
+    monkeypatch.setattr(logs, "encode_rows", spy)
     record = Call(lambda loop: loop.log.current_row.update(mean=loop.algorithm.mean, n=np.int8(1)), after_batch=True)
     amend = Call(lambda loop: loop.log[6].update(note="late"), after_n_batches=25)
     loop = ran(record, amend, FinishAfter(after_n_batches=30), Checkpoint(tmp_path / "run.bricks", every_n_batches=10))
