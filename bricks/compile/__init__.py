@@ -1,6 +1,6 @@
 """How to compute a graph: ``function``, the compiler's passes and its back ends."""
 
-from .c.toolchain import CompilerError
+from .cache import CompilerError
 from .functions import Function, evaluate, function
 from .passes.rules import Rule, rule
 from .pipeline import RULES

@@ -229,6 +229,10 @@ class Stage(Step):
         self.origin = self.node.origin if self.node else None
         self.can_fail = self.mode is Mode.CHECK
 
+    @property
+    def accumulates(self) -> bool:
+        return self.mode in (Mode.SUM, Mode.ACCUMULATE)
+
     @cached_property
     def kept(self) -> int:
         """How many leading axes each lead to different elements of the target, so that tasks can share them out."""
@@ -299,6 +303,13 @@ class Require(Step):
 
     def __init__(self, conditions: Sequence[tuple[Dim, Requirement]]) -> None:
         self.conditions = conditions
+
+
+class Multiply(Step):
+    """A product on its own, for a library to do. ``target`` is contiguous, and the batch is one run of each operand."""
+
+    def __init__(self, node: Node, a: View, b: View, target: Buffer) -> None:
+        self.a, self.b, self.origin, self.reads, self.writes = a, b, node.origin, [a.buffer, b.buffer], [target]
 
 
 class Pack(Step):

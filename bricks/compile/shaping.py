@@ -93,7 +93,7 @@ def _share_out(kernel: Kernel) -> None:
     """Tasks never write the same element: they take separate rows or columns, or else sum into private copies."""
     rank = len(kernel.rows)
     column = loop_index(rank).size
-    gathering = [stage for stage in kernel.stages if stage.mode in (Mode.SUM, Mode.ACCUMULATE) and stage.target]
+    gathering = [stage for stage in kernel.stages if stage.accumulates and stage.target]
     by_columns = product(kernel.rows) == 1 and len(kernel.phases) == 1 and kernel.phases[0].extent is not None
     conflicts = [stage for stage in gathering if stage.mode is Mode.ACCUMULATE and stage.kept == 0]
     if conflicts:

@@ -12,21 +12,17 @@ import numpy as np
 
 from bricks.config import available_cores, config
 from bricks.graph import Constant, SharedVariable
-from bricks.graph.dtypes import FLOATS
 from bricks.graph.external import call_external
-from bricks.graph.identities import range_failure
-from bricks.graph.interpreter import bind_shapes
-from bricks.graph.node import Requirement
 
+from ..failures import out_of_range, raise_for_sizes
 from ..ir import Buffer, Stage
 from ..listing import explain, profile_table
-from ..passes.resolve import certain_requirements
 from ..passes.rules import Rule
 from ..pipeline import compile_program
+from ..printing.scope import C_TYPES
 from ..program import Program
-from .cache import Recipe, libraries
+from .building import Recipe, libraries
 from .module import Library
-from .scope import C_TYPES
 from .step import print_module
 
 # Below this many characters, a second compiler would spend its time reading the headers.
@@ -81,20 +77,10 @@ class Native:
             raise MemoryError(f"This call needs {value / 2**30:,.1f} GiB of working memory. Use a smaller batch.")
         check = self.module.checks[number]
         if isinstance(check, Stage):
-            assert check.node is not None
-            kind = np.dtype(check.value.dtype).type if check.value.dtype in FLOATS else int
-            raise range_failure(check.node, *map(kind, (value, low, high)))
+            raise out_of_range(check, value, low, high)
         sizes = iter(memoryview(packed).cast("q"))
-        inputs = self.program.inputs
-        stand_ins = [np.broadcast_to(np.zeros((), x.dtype), [next(sizes) for _ in x.dims]) for x in inputs]
-        self.program.convert(stand_ins)
-        known = bind_shapes(inputs, stand_ins)
-        # Unifying sizes loses sight of which operation asked for what, so look for the first that is let down.
-        for requirement in certain_requirements(self.program.results):
-            if not requirement.holds(known):
-                raise requirement.failure(known)
-        assert isinstance(check, Requirement)
-        raise check.failure(known | dict(zip(self.module.measured, sizes, strict=True)))
+        shapes = [[next(sizes) for _ in x.dims] for x in self.program.inputs]
+        raise_for_sizes(self.program, shapes, check, dict(zip(self.module.measured, sizes, strict=True)))
 
     def external(self, number: int, packed: bytes) -> None:
         step, words = self.module.externals[number], iter(memoryview(packed).cast("q"))

@@ -9,22 +9,11 @@ from bricks.graph.sizes import Dim, product, substitute
 
 from ..ir import THREADS, Buffer, Kernel, Load, Pack, Space, Stage, View, lookups, loop_index, stride_along
 from ..listing import summary
+from ..printing.scope import C_TYPES, FRAME, Scope, comment
 from ..shaping import position_of
-from .kernels import print_kernel, work_per_row
+from ..work import PRODUCT_SPEED, work_of
+from .kernels import VectorKernel
 from .module import Library, Module
-from .scope import C_TYPES, FRAME, Scope, comment
-
-# How many multiply-adds of a product take as long as one simple operation of a loop, with its loads and stores.
-PRODUCT_SPEED = 3
-# Reading a product's right operand takes as long as multiplying it by this many rows.
-READING_ROWS = 4
-
-
-def work_of(kernel: Kernel) -> Dim:
-    """In multiply-adds of a product."""
-    rows, columns = product(kernel.rows), kernel.phases[0].extent or 0
-    products = (rows + READING_ROWS) * columns * kernel.product.a.dims[-1] if kernel.product else 0
-    return rows * PRODUCT_SPEED * work_per_row(kernel) + products
 
 
 def _in_rows(place: Load, kernel: Kernel) -> tuple[Dim, Dim] | None:
@@ -102,10 +91,9 @@ class LaunchPrinter(Scope):
 
     def call(self, kernel: Kernel) -> str:
         """The kernel's function and its arguments."""
-        printer = print_kernel(kernel)
-        return (
-            f"{self.module.define('kernel', comment(summary(kernel)), printer.body())}, {self.words(printer.arguments)}"
-        )
+        printer = VectorKernel(kernel)
+        function = self.module.define("kernel", comment(summary(kernel)), printer.body())
+        return f"{function}, (Word[]){self.words(printer.arguments)}"
 
     def routine(self, name: str, dtype: str) -> str:
         return f"((Multiply *){self.bound(Library(name, dtype))})(frame->runtime, &(Product){{"

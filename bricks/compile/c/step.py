@@ -22,10 +22,11 @@ from ..ir import (
     Step,
     contiguous_strides,
 )
-from ..memory import TYPICAL_SIZE, Region, plan_memory, size_in_bytes, typical
-from .launches import LaunchPrinter, work_of
+from ..memory import Region, plan_memory, size_in_bytes, typical
+from ..printing.scope import C_TYPES, FRAME
+from ..work import work_of, work_of_block
+from .launches import LaunchPrinter
 from .module import Module
-from .scope import C_TYPES, FRAME
 
 # About what a core's own cache holds.
 CACHED_BYTES = 1 << 19
@@ -37,18 +38,6 @@ def print_module(block: Block, profile: bool) -> Module:
     printer.entry(block)
     module.step = f"\nEXPORT STRAIGHT_LINE void step(Frame *frame) {{\n{printer.body()}\n}}\n"
     return module
-
-
-def _work(block: Block) -> Dim:
-    """The work of a block, taking the sizes that it measures to be typical."""
-    total: Dim = 0
-    for step in block.steps:
-        if isinstance(step, Kernel):
-            total += work_of(step)
-        elif isinstance(step, Loop):
-            total += step.length * _work(step.block)
-    measured = {step.symbol for step in block.steps if isinstance(step, Measure)}
-    return substitute(total, dict.fromkeys(measured & symbols_of(total), TYPICAL_SIZE))
 
 
 class BlockPrinter(LaunchPrinter):
@@ -176,7 +165,8 @@ class BlockPrinter(LaunchPrinter):
                 inner.write(f"if (*{inner.name(loop.stop)}) break;")
         if loop.steps:
             inner.write(f"*{inner.name(loop.steps)} = done;")
-        self.write(f"{self.module.define('loop', '/* scan */', inner.body())}({self.words(inner.arguments)}, 0);")
+        function = self.module.define("loop", "/* scan */", inner.body())
+        self.write(f"{function}((Word[]){self.words(inner.arguments)}, 0);")
         self.write("if (frame->failed) return;")
 
     def fetch_next_step(self, loop: Loop) -> None:
@@ -205,6 +195,7 @@ class BlockPrinter(LaunchPrinter):
         inner.steps(step.block.steps, regions)
         function, rows = self.module.define("rows", "/* some rows of a scan */", inner.body()), self.name(step.rows)
         with self.nested("{"):
-            self.tasks(substitute(_work(step.block), {step.count: step.rows.size}), rows)
-            self.write(f"frame->runtime->launch({function}, {self.words(inner.arguments)}, {rows}, 1, 0, tasks);")
+            self.tasks(substitute(work_of_block(step.block), {step.count: step.rows.size}), rows)
+            arguments = f"(Word[]){self.words(inner.arguments)}"
+            self.write(f"frame->runtime->launch({function}, {arguments}, {rows}, 1, 0, tasks);")
             self.write("if (frame->failed) return;")

@@ -17,6 +17,9 @@ import numpy as np
 
 from bricks.config import config
 
+from ..cache import CompilerError
+from ..printing.scope import SCALARS
+
 RUNTIME = Path(__file__).with_name("runtime")
 
 # Never -ffast-math: NaN and infinity must survive. Contraction is off so that a value is the same in every kernel.
@@ -24,10 +27,6 @@ _FLAGS = "-std=gnu11 -O2 -fPIC -fvisibility=hidden -fwrapv -fno-strict-aliasing 
 _EXACT = "-ffp-contract=off -fno-stack-protector -Werror=implicit-function-declaration -Wno-psabi"
 _AVX2 = ["-mavx2", "-mfma"]
 _AVX512 = [*_AVX2, "-mavx512f", "-mavx512vl", "-mavx512bw", "-mavx512dq", "-mprefer-vector-width=512"]
-
-
-class CompilerError(RuntimeError):
-    """There is no C compiler, or it failed."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ class Toolchain:
     def run(self, arguments: Sequence[str | Path], folder: Path) -> None:
         import subprocess
 
-        command = [*self.command, *self.flags, f"-I{RUNTIME}", *map(str, arguments)]
+        command = [*self.command, *self.flags, f"-I{RUNTIME}", f"-I{SCALARS.parent}", *map(str, arguments)]
         # In a session of its own, the compiler does not take the Ctrl-C that asks a run to finish its epoch.
         done = subprocess.run(
             command, cwd=folder, capture_output=True, text=True, errors="replace", start_new_session=True
@@ -80,7 +79,7 @@ def _toolchain(cc: str, cflags: str) -> Toolchain:
     command, file = _find_compiler(cc)
     flags = (*_FLAGS.split(), *_EXACT.split(), *processor_flags(), *shlex.split(cflags))
     status = os.stat(file)
-    runtime = [path.read_text() for path in sorted(RUNTIME.glob("*.[ch]"))]
+    runtime = [path.read_text() for path in [SCALARS, *sorted(RUNTIME.glob("*.[ch]"))]]
     facts = [command[1:], file, status.st_size, status.st_mtime_ns, flags, sys.platform, platform.machine(), runtime]
     return Toolchain(tuple(command), flags, repr(facts))
 

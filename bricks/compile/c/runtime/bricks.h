@@ -1,26 +1,17 @@
 /* What generated code and the runtime know of each other. No system header is included, to keep compiling quick. */
 #pragma once
 
-typedef __INT8_TYPE__ i8;
-typedef __INT16_TYPE__ i16;
-typedef __INT32_TYPE__ i32;
-typedef __INT64_TYPE__ i64;
-typedef __UINT8_TYPE__ u8;
-typedef __UINT16_TYPE__ u16;
-typedef __UINT32_TYPE__ u32;
-typedef __UINT64_TYPE__ u64;
-typedef float f32;
-typedef double f64;
-
 #define INLINE static inline __attribute__((always_inline, unused))
+#define FUNCTION static __attribute__((unused))
+#define UNROLL_FULLY _Pragma("GCC unroll 20")
+#define LIBM(name) __builtin_##name
+#define INFINITE __builtin_inf()
+#define NOT_A_NUMBER __builtin_nan("")
+#include "scalars.h"
+
 #define EXPORT __attribute__((visibility("default")))
 #define ALIGNMENT 64
 #define SCRATCH_BYTES (4 << 20)
-
-/* An argument of a kernel: a pointer or a size. */
-typedef i64 Word;
-#define POINTER(p) ((Word)(__UINTPTR_TYPE__)(p))
-#define ADDRESS(word) ((void *)(__UINTPTR_TYPE__)(word))
 
 /* The part of a kernel's work that one call does. After a product, `tile` holds its elements for this part. */
 typedef struct {
@@ -98,21 +89,6 @@ struct Frame {
     i64 threads;
     volatile i64 failed;
 };
-
-INLINE i64 positive(i64 a) { return a > 0 ? a : 0; }
-INLINE i64 smaller(i64 a, i64 b) { return a < b ? a : b; }
-INLINE i64 larger(i64 a, i64 b) { return a > b ? a : b; }
-INLINE f64 largest(f64 a, f64 b) { return a > b ? a : b; }
-
-INLINE i64 floor_divide(i64 a, i64 b) {
-    return b == 0 ? 0 : b == -1 ? -a : a / b - (a % b != 0 && (a < 0) != (b < 0));
-}
-
-/* An index that may count from the end. A bad one reads element 0, and its check reports it before any update. */
-INLINE i64 lookup(i64 index, i64 length) {
-    index += index < 0 ? length : 0;
-    return (u64)index < (u64)length ? index : 0;
-}
 
 /* Handing work to another thread costs about as much as this many simple operations on single elements. */
 #define WORK_PER_TASK 65536

@@ -46,7 +46,6 @@ typedef i64h maskh;
     MASK_OF(V) mask_ = convert(condition, MASK_OF(V)); \
     (V)((mask_ & (MASK_OF(V))splat(V, a)) | (~mask_ & (MASK_OF(V))splat(V, b))); })
 #define only_first(V, width, n, x, rest) ((n) == LANES_##width ? (x) : blend(V, first_lanes(width, n), x, rest))
-#define choose(T, condition, a, b) ((condition) ? (T)(a) : (T)(b))
 
 /* A vector whose first n lanes are `value`, an expression in the lane number l. */
 #define each_lane(V, n, value) ({ V lanes_ = {0}; for (i64 l = 0; l < (n); l++) lanes_[l] = (value); lanes_; })

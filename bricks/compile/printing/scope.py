@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from bricks.graph.sizes import Atom, Call, Dim, render
@@ -14,6 +15,7 @@ C_TYPES = {"bool": "u8", "float32": "f32", "float64": "f64"} | {
     f"{prefix}int{bits}": f"{prefix or 'i'}{bits}" for prefix in ("", "u") for bits in (8, 16, 32, 64)
 }
 FRAME = "frame"
+SCALARS = Path(__file__).with_name("scalars.h")
 
 
 def comment(text: str) -> str:
@@ -48,10 +50,12 @@ class Scope:
             word = f"arguments[{len(self.arguments)}]"
             if isinstance(thing, Buffer):
                 self.names[thing] = name = f"p{len(self.arguments)}"
-                self.declarations.append(f"{C_TYPES[thing.dtype]} *const {name} = ADDRESS({word});")
+                self.declarations.append(
+                    f"{C_TYPES[thing.dtype]} *const {name} = ({C_TYPES[thing.dtype]} *)ADDRESS({word});"
+                )
             elif thing == FRAME:
                 self.names[thing] = FRAME
-                self.declarations.append(f"Frame *const frame = ADDRESS({word});")
+                self.declarations.append(f"Frame *const frame = (Frame *)ADDRESS({word});")
             else:
                 self.names[thing] = name = f"n{len(self.arguments)}"
                 self.declarations.append(f"const i64 {name} = {word};")
@@ -74,13 +78,13 @@ class Scope:
         return self.name(buffer) if offset == 0 else f"{self.name(buffer)} + ({self.size(offset)})"
 
     def words(self, things: Sequence[Any]) -> str:
-        """An array of arguments for another function."""
+        """The initialiser of an array of arguments for another function."""
         pointers = [isinstance(thing, Buffer) or thing == FRAME for thing in things]
         words = [
             f"POINTER({self.name(thing)})" if pointer else self.name(thing)
             for thing, pointer in zip(things, pointers, strict=True)
         ]
-        return f"(Word[]){{{', '.join(words) or 0}}}"
+        return f"{{{', '.join(words) or 0}}}"
 
     def body(self) -> str:
         return "\n".join(["    " + line for line in self.declarations] + self.lines)
