@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-BACKENDS = ("c", "numpy")
+BACKENDS = ("c", "cuda", "numpy")
 MAX_THREADS = 256
 
 
@@ -55,6 +55,7 @@ def _default_cache() -> Path:
 _SETTINGS: dict[str, tuple[Callable[[Any], Any], Callable[[], Any]]] = {
     "backend": (_one_of(*BACKENDS), lambda: "c"),
     "floatX": (_one_of("float32", "float64"), lambda: "float32"),
+    "matmul_precision": (_one_of("float32", "tf32", "bfloat16"), lambda: "float32"),
     "threads": (_integer(1, MAX_THREADS), available_cores),
     "cache": (lambda value: Path(value).expanduser().absolute(), _default_cache),
     "seed": (_integer(0, 2**32 - 1), lambda: 1),
@@ -74,6 +75,7 @@ class Config:
 
     backend: str
     floatX: str
+    matmul_precision: str
     threads: int
     cache: Path
     seed: int

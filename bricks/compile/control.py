@@ -99,6 +99,9 @@ def _by_rows(lowering: Lowering, node: Node) -> None:
 
 
 def _pack(lowering: Lowering, node: Node) -> None:
+    if lowering.gpu:
+        lowering.buffers[node.output] = lowering.contiguous(node.inputs[0])
+        return
     source, (depth, width) = lowering.view(node.inputs[0]), node.output.dims
     lowering.buffers[node.output] = target = Buffer(node.output.dtype, node.output.dims)
     target.packed, target.elements = True, depth * ceil_divide(width, PACKED_WIDTH) * PACKED_WIDTH

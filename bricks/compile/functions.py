@@ -22,12 +22,16 @@ class Function:
         self.program, self.name = program, name
         self._executable, self._call, self._layout = executable, executable.call, layout
         self._unverified = [x for x in leaves(program.results) if isinstance(x, SharedVariable)]
+        self._in_host_memory = [*self._unverified, *program.updated] if isinstance(executable, Executable) else []
 
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
         if self._unverified:
             for variable in self._unverified:
                 variable.require_initialized()
             self._unverified = []
+        if SharedVariable.any_mirrored:
+            for variable in self._in_host_memory:
+                variable.storage  # noqa: B018
         results = self._call(*(self._in_order(arguments, named) if named else arguments))
         layout = self._layout
         return results if layout is list else results[0] if layout is None else dict(zip(layout, results, strict=True))
@@ -101,6 +105,10 @@ def function(
     else:
         listed, layout = [outputs], None
     program = build_program(list(inputs), listed, updates, givens, not no_default_updates, on_unused_input, training)
+    if backend == "cuda":
+        from .cuda import executable
+
+        return Function(program, executable.Executable(program, rules, exclude), layout, name)
     return Function(program, Executable(program, rules, exclude) if backend == "c" else Oracle(program), layout, name)
 
 

@@ -269,6 +269,13 @@ class Kernel(Step):
         value = self.phases[0].stages[0].value
         return value if isinstance(value, Product) else None
 
+    def separates_columns(self, stage: Stage) -> bool:
+        """Whether different columns never write one element, whatever their rows. A window's own axis would."""
+        rank = len(self.rows)
+        first = next(axis for axis in range(rank, -1, -1) if axis - 1 not in self.merged)
+        written = stage.target.index if stage.target else ()
+        return all(loop_index(axis).size in written for axis in range(first, rank + 1))
+
 
 class Routine(Step):
     """A call of a runtime function that works along one axis of a contiguous array, such as a sort."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -30,6 +31,7 @@ from . import control, ir
 from .fusion import schedule
 from .inlining import choose_inlined, count_reads
 from .ir import Apply, Buffer, Expr, Integer, Literal, Load, Lookup, Mode, Space, Stage, View, loop_index
+from .memory import typical
 from .passes.movement import counted_axis
 from .passes.resolve import require_p
 from .shaping import finish_kernels
@@ -50,9 +52,11 @@ def identity_of(operator: str, dtype: str) -> Any:
     return low if operator == "maximum" else high
 
 
-def lower(body: Body, inputs: list[Buffer], results: list[Buffer], state: Sequence[Variable], atomic: bool) -> ir.Block:
+def lower(
+    body: Body, inputs: list[Buffer], results: list[Buffer], state: Sequence[Variable], atomic: bool, gpu: bool
+) -> ir.Block:
     """A scheduled block that writes the body's first outputs to ``results``, and the rest over ``state``."""
-    steps = schedule(Lowering(body, inputs, results, state).steps, atomic)
+    steps = schedule(Lowering(body, inputs, results, state, gpu).steps, atomic)
     finish_kernels(steps)
     return ir.Block(inputs, results, steps)
 
@@ -60,7 +64,10 @@ def lower(body: Body, inputs: list[Buffer], results: list[Buffer], state: Sequen
 class Lowering:
     """Lowers one body to ``steps``, in the order of its nodes."""
 
-    def __init__(self, body: Body, inputs: Sequence[Buffer], results: Sequence[Buffer], state: Sequence[Any]) -> None:
+    def __init__(
+        self, body: Body, inputs: Sequence[Buffer], results: Sequence[Buffer], state: Sequence[Any], gpu: bool
+    ) -> None:
+        self.gpu = gpu
         self.steps: list[ir.Step] = []
         self.buffers: dict[Variable, Buffer] = dict(zip(body.inputs, inputs, strict=True))
         self.expressions: dict[tuple[Variable, Index], Expr] = {}
@@ -90,9 +97,8 @@ class Lowering:
             if x not in self.in_place and self.buffers.get(x) is not buffer:
                 self._overwrite(x, buffer)
 
-    @staticmethod
-    def nested(body: Body, inputs: list[Buffer], results: list[Buffer], state: Sequence[Variable]) -> ir.Block:
-        return lower(body, inputs, results, state, atomic=False)
+    def nested(self, body: Body, inputs: list[Buffer], results: list[Buffer], state: Sequence[Variable]) -> ir.Block:
+        return lower(body, inputs, results, state, atomic=False, gpu=self.gpu)
 
     def _splits_rows_of_product(self, node: Node) -> bool:
         """A product whose rows are only regrouped is computed in that shape, so that what follows can fuse with it."""
@@ -234,9 +240,25 @@ def _operator(name: str) -> Elementwise | None:
     return primitive if isinstance(primitive, Elementwise) else None
 
 
+def _library_operand(lowering: Lowering, x: Variable) -> View:
+    """cuBLAS reads evenly spaced matrices whose rows or columns lie along memory. Anything else is copied."""
+    view = lowering.view(x)
+    batch = [(dim, stride) for dim, stride in zip(view.dims[:-2], view.strides, strict=False) if dim != 1]
+    even = all(outer == dim * stride for (_, outer), (dim, stride) in itertools.pairwise(batch))
+    strides = [
+        1 if dim == 1 else typical(stride) for dim, stride in zip(view.dims[-2:], view.strides[-2:], strict=True)
+    ]
+    if even and min(strides) == 1:
+        return view
+    return View(buffer := lowering.contiguous(x), 0, x.dims, buffer.strides)
+
+
 def _matmul(lowering: Lowering, node: Node) -> None:
-    a, b = map(lowering.view, node.inputs)
     y = lowering.reshaped.get(node.output, node.output)
+    if lowering.gpu:
+        a, b = (_library_operand(lowering, x) for x in node.inputs)
+        return lowering.steps.append(ir.Multiply(node, a, b, lowering.allocate(y, contiguous=True)))
+    a, b = map(lowering.view, node.inputs)
     rows, index = domain_of(y.dims[:-1])
     target = Load(lowering.allocate(y), (*index, loop_index(len(rows)).size))
     lowering.steps.append(Stage((*rows, y.dims[-1]), ir.Product(y.dtype, a, b), target, node))
@@ -293,7 +315,8 @@ def _check_range(lowering: Lowering, node: Node) -> None:
 
 def _routine(lowering: Lowering, node: Node) -> None:
     source, target = lowering.contiguous(node.inputs[0]), lowering.allocate(node.output, contiguous=True)
-    spare = Buffer("int64", (2, source.dims[node.params["axis"]])) if node.primitive is argsort_p else None
+    room = source.dims if lowering.gpu else (2, source.dims[node.params["axis"]])
+    spare = Buffer("int64", room) if node.primitive is argsort_p else None
     lowering.steps.append(ir.Routine(node.primitive.name, node, source, target, spare))
 
 

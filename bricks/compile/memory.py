@@ -15,7 +15,7 @@ from toolz import unique
 from bricks.graph.dtypes import ITEMSIZE
 from bricks.graph.sizes import Dim, symbols_of, value_of
 
-from .ir import THREADS, Block, Buffer, Measure, Space
+from .ir import THREADS, Block, Buffer, Measure, Require, Space, Step
 
 # What an open size is taken to be when comparing buffers. It affects only how tightly they are packed.
 TYPICAL_SIZE = 64
@@ -29,7 +29,7 @@ def size_in_bytes(buffer: Buffer) -> Dim:
     return buffer.elements * ITEMSIZE[buffer.dtype]
 
 
-@dataclass
+@dataclass(eq=False)
 class Region:
     """Memory that can be claimed at one point: slots that list their tenants, and arrays to return."""
 
@@ -61,6 +61,18 @@ def plan_memory(block: Block) -> dict[Measure | None, Region]:
             if last_use[buffer] == time:
                 bisect.insort(vacant[opener(buffer)], tenancy[buffer])
     return dict(regions)
+
+
+def in_order(steps: list[Step], regions: dict[Measure | None, Region]) -> list[Step | Region]:
+    """The steps, with each region that waits for a size right after the checks of that size."""
+    items: list[Step | Region] = []
+    waiting: list[Region] = []
+    for step in steps:
+        if not isinstance(step, Require):
+            items += waiting
+            waiting = [regions[step]] if isinstance(step, Measure) and step in regions else []
+        items.append(step)
+    return items + waiting
 
 
 def _take_slot(buffer: Buffer, slots: list[list[Buffer]], vacant: list[tuple[int, int]]) -> tuple[int, int]:

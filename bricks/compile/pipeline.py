@@ -32,7 +32,7 @@ class Compilation:
     block: Block
 
 
-def compile_program(program: Program, rules: Iterable[Rule], exclude: Iterable[str]) -> Compilation:
+def compile_program(program: Program, rules: Iterable[Rule], exclude: Iterable[str], gpu: bool = False) -> Compilation:
     chosen = select([*rules, *RULES], exclude)
     graphs = {"graph": Body(tuple(program.inputs), tuple(program.results))}
     graphs["resolved"] = body = resolve(program.inputs, program.results)
@@ -43,4 +43,4 @@ def compile_program(program: Program, rules: Iterable[Rule], exclude: Iterable[s
     inputs = [Buffer(x.dtype, x.dims, Space.INPUT, position) for position, x in enumerate(body.inputs)]
     returned = body.outputs[: len(program.outputs)]
     outputs = [Buffer(x.dtype, x.dims, Space.OUTPUT, position) for position, x in enumerate(returned)]
-    return Compilation(graphs, lower(body, inputs, outputs, program.updated, atomic=True))
+    return Compilation(graphs, lower(body, inputs, outputs, program.updated, atomic=True, gpu=gpu))

@@ -97,11 +97,7 @@ def _share_out(kernel: Kernel) -> None:
     by_columns = product(kernel.rows) == 1 and len(kernel.phases) == 1 and kernel.phases[0].extent is not None
     conflicts = [stage for stage in gathering if stage.mode is Mode.ACCUMULATE and stage.kept == 0]
     if conflicts:
-        # Each axis that was merged into the columns must tell elements apart too, which one within a window does not.
-        first = next(axis for axis in range(rank, -1, -1) if axis - 1 not in kernel.merged)
-        columns = {loop_index(axis).size for axis in range(first, rank + 1)}
-        separate_columns = all(stage.target and columns <= set(stage.target.index) for stage in conflicts)
-        kernel.grain = None if separate_columns else product(kernel.rows)
+        kernel.grain = None if all(map(kernel.separates_columns, conflicts)) else product(kernel.rows)
         return
     kernel.grain = None if by_columns else 1
     for stage in gathering:

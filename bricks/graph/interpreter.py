@@ -16,7 +16,7 @@ from .variable import Variable
 from .views import size_of
 
 
-def bind_shapes(inputs: Sequence[Variable], arrays: Sequence[np.ndarray]) -> dict[Symbol, Dim]:
+def bind_shapes(inputs: Sequence[Any], arrays: Sequence[np.ndarray]) -> dict[Symbol, Dim]:
     """The values that these arrays give to their inputs' open sizes."""
     pairs = (
         (as_symbol(dim), n)

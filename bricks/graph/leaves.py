@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -100,25 +100,44 @@ class SharedVariable(Variable):
     ``default_update``, if set, is applied by every function that reads the variable and does not update it.
     """
 
+    mirror: Any = None  # The copy on a GPU, once a function there uses this variable.
+    any_mirrored: ClassVar[bool] = False
+
     def __init__(self, value: np.ndarray, name: str | None, broadcastable: Sequence[bool] | None = None) -> None:
         flags = (False,) * value.ndim if broadcastable is None else tuple(map(bool, broadcastable))
         if len(flags) != value.ndim or any(flag and n != 1 for flag, n in zip(flags, value.shape, strict=True)):
             raise ShapeError(f"broadcastable={flags} does not suit a value of shape {value.shape}.")
         super().__init__(Type(as_dtype(value.dtype), value.shape, flags), name=name)
-        self.storage = aligned_copy(value)
+        self._array = aligned_copy(value)
         self.initialized = True
         self.default_update: Variable | None = None
 
+    @property
+    def storage(self) -> np.ndarray:
+        """The value in host memory, brought up to date, for the caller to read or write."""
+        if self.mirror:
+            self.mirror.fetch()
+            self.mirror.invalidate()
+        return self._array
+
+    def mirror_with(self, make: Callable[[np.ndarray], Any]) -> Any:
+        SharedVariable.any_mirrored, self.mirror = True, make(self._array)
+        return self.mirror
+
     def get_value(self, borrow: bool = False) -> np.ndarray:
-        """A copy of the value or, with ``borrow``, the array that functions update in place."""
-        return self.storage.view() if borrow else self.storage.copy()
+        """A copy of the value or, with ``borrow``, its memory, which is valid until the next call of a function."""
+        if self.mirror:
+            self.mirror.fetch()
+        return self.storage.view() if borrow else self._array.copy()
 
     def set_value(self, value: Any, borrow: bool = False) -> None:
         """Copy ``value``, which must have this variable's shape, into its storage."""
         array = convert(value, self.dtype, f"The shared variable {self}")
-        if array.shape != self.storage.shape:
-            raise ShapeError(f"{self} has shape {self.storage.shape} and keeps it, but was given {array.shape}.")
-        self.storage[...] = array
+        if array.shape != self._array.shape:
+            raise ShapeError(f"{self} has shape {self._array.shape} and keeps it, but was given {array.shape}.")
+        self._array[...] = array
+        if self.mirror:
+            self.mirror.invalidate()
         self.initialized = True
 
     def require_initialized(self) -> None:
@@ -129,8 +148,12 @@ class SharedVariable(Variable):
                 f"The parameter {self}{owner} has no value yet. Call initialize() on its brick, or load or set it."
             )
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        make, arguments, state = super().__reduce__()
+        return make, arguments, state | {"_array": self.storage, "mirror": None}
+
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__ = state | {"storage": aligned_copy(state["storage"])}
+        self.__dict__ = state | {"_array": aligned_copy(state["_array"])}
 
 
 def shared(

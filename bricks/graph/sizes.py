@@ -231,9 +231,17 @@ def substitute(size: Dim, values: Mapping[Symbol, Dim]) -> Dim:
 
 def value_of(size: Dim, values: Mapping[Symbol, Dim]) -> int:
     """The number that a size comes to, given all of its symbols."""
-    result = substitute(size, values)
-    assert isinstance(result, int), f"{result} is still open"
-    return result
+    if isinstance(size, int):
+        return size
+    total = 0
+    for atoms, term in size.terms:
+        for atom in atoms:
+            if isinstance(atom, Call):
+                term *= atom.function(*(value_of(argument, values) for argument in atom.arguments))  # type: ignore[assignment]
+            else:
+                term *= values[atom]  # type: ignore[assignment, index]
+        total += term
+    return total
 
 
 def slice_extent(length: Dim, start: Dim | None, stop: Dim | None, step: int) -> tuple[Dim, Dim]:

@@ -22,7 +22,7 @@ from ..ir import (
     Step,
     contiguous_strides,
 )
-from ..memory import Region, plan_memory, size_in_bytes, typical
+from ..memory import Region, in_order, plan_memory, size_in_bytes, typical
 from ..printing.scope import C_TYPES, FRAME
 from ..work import work_of, work_of_block
 from .launches import LaunchPrinter
@@ -73,22 +73,16 @@ class BlockPrinter(LaunchPrinter):
         self.module.checks.append(check)
 
     def steps(self, steps: list[Step], regions: dict[Measure | None, Region]) -> None:
-        waiting = None
-        for step in steps:
-            # A region is claimed as soon as the size that it waits for has been checked.
-            if waiting and not isinstance(step, Require):
-                self.claim(regions.get(waiting))
-                waiting = None
+        for step in in_order(steps, regions):
+            if isinstance(step, Region):
+                self.claim(step)
+                continue
             if isinstance(step, Measure):
-                waiting = step
                 self.names[step.symbol] = name = f"size{self.module.input_sizes + len(self.module.measured)}"
                 self.module.measured.append(step.symbol)
                 self.write(f"i64 {name} = 0;")
-            tests = " && ".join(f"{'!' * (not side)}({self.size(size)})" for size, side in step.guard or ())
-            with self.nested(f"if ({tests}) {{") if tests else nullcontext():
+            with self.nested(f"if ({self.condition(step.guard)}) {{") if step.guard else nullcontext():
                 self.timed(step)
-        if waiting:
-            self.claim(regions.get(waiting))
 
     def claim(self, region: Region | None) -> None:
         if region and region.slots:

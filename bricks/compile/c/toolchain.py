@@ -63,7 +63,7 @@ def _find_compiler(chosen: str) -> tuple[list[str], str]:
     for candidate in [chosen] if chosen else ["cc", "gcc", "clang"]:
         program, *arguments = shlex.split(candidate)
         if path := shutil.which(program):
-            return [path, *arguments], os.path.realpath(path)
+            return [os.path.abspath(path), *arguments], os.path.realpath(path)
     if chosen:
         raise CompilerError(f"BRICKS_CC is {chosen!r}, but there is no such program.")
     if (zig := importlib.util.find_spec("ziglang")) and zig.origin:
@@ -79,7 +79,7 @@ def _toolchain(cc: str, cflags: str) -> Toolchain:
     command, file = _find_compiler(cc)
     flags = (*_FLAGS.split(), *_EXACT.split(), *processor_flags(), *shlex.split(cflags))
     status = os.stat(file)
-    runtime = [path.read_text() for path in [SCALARS, *sorted(RUNTIME.glob("*.[ch]"))]]
+    runtime = [path.read_bytes() for path in [SCALARS, *sorted(RUNTIME.glob("*.[ch]"))]]
     facts = [command[1:], file, status.st_size, status.st_mtime_ns, flags, sys.platform, platform.machine(), runtime]
     return Toolchain(tuple(command), flags, repr(facts))
 

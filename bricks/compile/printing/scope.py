@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -77,13 +77,15 @@ class Scope:
     def address(self, buffer: Buffer, offset: Dim) -> str:
         return self.name(buffer) if offset == 0 else f"{self.name(buffer)} + ({self.size(offset)})"
 
+    def condition(self, guard: Iterable[tuple[Dim, bool]]) -> str:
+        return " && ".join(f"{'!' * (not side)}({self.size(size)})" for size, side in guard)
+
+    def is_pointer(self, thing: Any) -> bool:
+        return isinstance(thing, Buffer) or thing == FRAME
+
     def words(self, things: Sequence[Any]) -> str:
         """The initialiser of an array of arguments for another function."""
-        pointers = [isinstance(thing, Buffer) or thing == FRAME for thing in things]
-        words = [
-            f"POINTER({self.name(thing)})" if pointer else self.name(thing)
-            for thing, pointer in zip(things, pointers, strict=True)
-        ]
+        words = [f"POINTER({self.name(thing)})" if self.is_pointer(thing) else self.name(thing) for thing in things]
         return f"{{{', '.join(words) or 0}}}"
 
     def body(self) -> str:

@@ -38,17 +38,15 @@ INLINE void multiply_tile(const Tile *tile, const int rows, const int vectors) {
     const i64 c_row = tile->c_row, c_last = tile->c_last, ahead_step = tile->ahead_step;
 #define EACH_SUM UNROLLED for (int i = 0; i < rows; i++) UNROLLED for (int v = 0; v < vectors; v++)
 #define PLACE_IN_C (c + i * c_row + (v == vectors - 1 ? c_last : v * L))
-    if (tile->accumulate) {
-        EACH_SUM sums[i][v] = load(V, PLACE_IN_C, L);
-    } else {
-        EACH_SUM sums[i][v] = (V){0};
-    }
+    EACH_SUM sums[i][v] = (V){0};
     for (i64 k = tile->k; k > 0; k--, a += a_column, b += b_row, ahead += ahead_step) {
         V row[MAX_VECTORS];
         __builtin_prefetch(ahead, 0, 2);
         UNROLLED for (int v = 0; v < vectors; v++) row[v] = load(V, b + (v == vectors - 1 ? b_last : v * L), L);
         EACH_SUM sums[i][v] += a[i * a_row] * row[v];
     }
+    /* Each layer is summed from zero, so that rounding errors grow with the number of layers and not with k. */
+    if (tile->accumulate) EACH_SUM sums[i][v] += load(V, PLACE_IN_C, L);
     EACH_SUM store(V, PLACE_IN_C, sums[i][v], L);
 }
 

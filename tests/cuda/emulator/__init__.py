@@ -1,0 +1,20 @@
+"""A GPU emulated on the CPU, underneath the driver layer: it takes the place of CuPy, cuBLAS and NVRTC.
+
+It runs the generated CUDA source with blocks, shared memory, barriers and shuffles, and refuses what a GPU would.
+"""
+
+import sys
+
+from bricks.compile.cuda import driver, executable
+
+from . import building, cublas, cupy
+from .gpu import gpu
+from .memory import Refused
+
+__all__ = ["Refused", "gpu", "install"]
+
+
+def install():
+    sys.modules["cupy"] = cupy
+    driver._load_cublas = lambda: cublas
+    executable.build = building.build
