@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from bricks.data.iterators import Zipped
+from bricks.data.iterators import Unrepeatable, Zipped, resumable
 from bricks.data.schemes import BatchSizeScheme, IterationScheme, SequentialExampleScheme
 from bricks.data.streams import AbstractDataStream, DataStream, source_names
 from bricks.serialization import describe_data
@@ -73,6 +73,11 @@ class Dataset(ABC):
         """The state for the epoch that follows."""
         return self.reset(state)
 
+    @property
+    def carries_state(self) -> bool:
+        """Whether an epoch follows on from the state of the last one."""
+        return type(self).next_epoch is not Dataset.next_epoch
+
     @abstractmethod
     def get_data(self, state: Any = None, request: Any = None) -> tuple[Any, ...]:
         """One value for each of ``sources``. Raises ``StopIteration`` if there is no more."""
@@ -130,6 +135,11 @@ class IterableDataset(Dataset):
         for source, iterable in zip(self.sources, self.iterables, strict=True):
             if not isinstance(iterable, Iterable):
                 raise TypeError(f"The source {source!r} must be iterable, but it is a {type(iterable).__name__}.")
+        once = all(isinstance(iterable, Iterator) for iterable in self.iterables)
+        self._unrepeatable = Unrepeatable(self._zipped()) if once else None
+
+    def _zipped(self) -> Zipped:
+        return Zipped([f"The source {source!r}" for source in self.sources], self.iterables)
 
     @property
     def num_examples(self) -> float:
@@ -137,7 +147,7 @@ class IterableDataset(Dataset):
         return next((_length(values) for values in self.iterables if isinstance(values, Sized)), float("nan"))
 
     def open(self) -> Any:
-        return Zipped(self.sources, self.iterables)
+        return self._zipped() if self._unrepeatable is None else resumable(self._unrepeatable)
 
     def get_data(self, state: Any = None, request: Any = None) -> tuple[Any, ...]:
         if state is None or request is not None:
@@ -151,7 +161,8 @@ class IterableDataset(Dataset):
 class IndexableDataset(Dataset):
     """Examples held in arrays or lists: a dictionary of them by source, or a single one, called ``data``.
 
-    ``start`` and ``stop`` keep a slice of the examples. Each source is also an attribute.
+    An array may be memory-mapped, as by ``np.load(path, mmap_mode="r")``. ``start`` and ``stop`` keep a slice of
+    the examples. Each source is also an attribute.
 
     >>> dataset = IndexableDataset({"x": np.arange(5) * 10, "name": list("abcde")})
     >>> dataset.get_data(request=[3, 0])
@@ -169,7 +180,9 @@ class IndexableDataset(Dataset):
                     "Pass an array or a list, or use IterableDataset."
                 )
         whole = start is None and stop is None
-        self.indexables = [named[source] if whole else named[source][start:stop] for source in self.sources]
+        chosen = [named[source] if whole else named[source][start:stop] for source in self.sources]
+        # A plain view of a memory map is quicker to index, and its batches do not pose as files.
+        self.indexables = [np.asarray(values) if isinstance(values, np.memmap) else values for values in chosen]
         self.start, self.stop = start, stop
         self.example_iteration_scheme = SequentialExampleScheme(self.num_examples)
 
@@ -216,10 +229,55 @@ class IndexableDataset(Dataset):
         return describe_data(dict(zip(self.sources, self.indexables, strict=True)))
 
 
+class Column(ABC):
+    """A source that is read from a file, a batch of rows at a time."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    @abstractmethod
+    def take(self, indices: np.ndarray) -> np.ndarray:
+        """The rows at these indices, which may repeat and come in any order."""
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, Integral):
+            return self.take(np.array([index]))[0]
+        return self.take(np.arange(*index.indices(len(self))) if isinstance(index, slice) else np.asarray(index))
+
+
+def split_names(which_sets: Sequence[str], available: Sequence[str], owner: str) -> tuple[str, ...]:
+    if isinstance(which_sets, str):
+        raise TypeError(f"which_sets is a tuple of names. Write ({which_sets!r},) instead of {which_sets!r}.")
+    if not which_sets or len(set(which_sets)) < len(which_sets) or not set(which_sets) <= set(available):
+        raise ValueError(
+            f"which_sets is {tuple(which_sets)}, but must name some splits of {owner}: {tuple(available)}."
+        )
+    return tuple(which_sets)
+
+
+def checked_subset(subset: Any, count: int) -> Any:
+    """A slice or an array of indices within ``count`` examples. None stands for all of them."""
+    if subset is None:
+        return slice(None)
+    if isinstance(subset, slice):
+        fits = all(end is None or abs(end) <= count for end in (subset.start, subset.stop))
+    else:
+        subset = np.asarray(subset)
+        fits = subset.ndim == 1 and subset.dtype.kind in "iu" and ((subset >= 0) & (subset < count)).all()
+    if not fits:
+        raise ValueError(f"subset must be a slice or a list of indices within the {count} examples, not {subset}.")
+    return subset
+
+
 def _rows(values: Any, indices: np.ndarray) -> Any:
     if isinstance(values, np.ndarray):
         # take is the faster of the two, but would first copy the whole of a strided array.
         return values.take(indices, 0) if values.flags.c_contiguous else values[indices]
+    if isinstance(values, Column):
+        return values.take(indices)
     if hasattr(values, "iloc"):  # Plain indexing of a pandas object goes by label.
         return values.iloc[indices].to_numpy()
     return [values[index] for index in indices.tolist()]

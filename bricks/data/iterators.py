@@ -1,14 +1,17 @@
 """Iterators over one epoch, whose position can be saved.
 
 ``state_dict`` gives the position as a few plain values. ``load_state_dict`` moves a new iterator there.
+``skip`` passes over items, without making them where that is possible.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice, repeat
+from operator import length_hint
 from typing import TYPE_CHECKING, Any
 
+from bricks.data.generators import global_generators, preserved
 from bricks.serialization import has_state_dict
 
 if TYPE_CHECKING:
@@ -33,8 +36,44 @@ def resumable(iterable: Iterable[Any]) -> Any:
     return iterator if has_state_dict(iterator) else Counted(iterator)
 
 
+class EpochIterator(Iterator[Any]):
+    """The base of the library's iterators."""
+
+    @property
+    def jumps(self) -> bool:
+        """Whether ``skip`` leaves the later items as they would have been, in a forked copy of the iterator too."""
+        return False
+
+    def skip(self, count: int) -> int:
+        """Pass over ``count`` items. Returns how many there were, which is fewer at the end of the epoch."""
+        return discard(self, count)
+
+
+def discard(iterator: Iterator[Any], count: int) -> int:
+    return sum(1 for _ in islice(iterator, count))
+
+
+def jumps(iterator: Any) -> bool:
+    return isinstance(iterator, EpochIterator) and iterator.jumps
+
+
+def skip(iterator: Iterator[Any], count: int) -> int:
+    """Pass over ``count`` items of any iterator, without loading them where it allows. Returns how many there were.
+
+    >>> epoch = resumable("a b c".split())
+    >>> skip(epoch, 1), next(epoch), skip(epoch, 5)
+    (1, 'b', 1)
+    """
+    if count < 0:
+        raise ValueError(f"An epoch cannot go back, so it cannot skip {count} items.")
+    return iterator.skip(count) if isinstance(iterator, EpochIterator) else discard(iterator, count)
+
+
 def fast_forward(iterator: Iterator[Any], count: int) -> None:
-    found = sum(1 for _ in islice(iterator, count))
+    require_reached(discard(iterator, count), count)
+
+
+def require_reached(found: int, count: int) -> None:
     if found < count:
         raise ValueError(
             f"The run stopped after item {count} of its epoch, but the data now ends after {found}. "
@@ -42,8 +81,10 @@ def fast_forward(iterator: Iterator[Any], count: int) -> None:
         )
 
 
-class Cursor(Iterator[Any]):
+class Cursor(EpochIterator):
     """Walks over a sequence."""
+
+    jumps = True
 
     def __init__(self, sequence: Sequence[Any]) -> None:
         self.sequence, self.position = sequence, 0
@@ -57,6 +98,11 @@ class Cursor(Iterator[Any]):
     def __length_hint__(self) -> int:
         return max(len(self.sequence) - self.position, 0)
 
+    def skip(self, count: int) -> int:
+        count = min(count, length_hint(self))
+        self.position += count
+        return count
+
     def state_dict(self) -> dict[str, Any]:
         return {"position": self.position}
 
@@ -64,7 +110,7 @@ class Cursor(Iterator[Any]):
         self.position = state["position"]
 
 
-class Counted(Iterator[Any]):
+class Counted(EpochIterator):
     """Counts the items of an iterator that cannot tell its own position."""
 
     def __init__(self, iterator: Iterator[Any]) -> None:
@@ -82,20 +128,64 @@ class Counted(Iterator[Any]):
         fast_forward(self, state["position"] - self.position)
 
 
-class Zipped(Iterator[tuple[Any, ...]]):
-    """Walks over several named sources in step, which must end together."""
+class Unrepeatable:
+    """An iterator that later epochs go on reading. Checkpoints keep ``position``, and the next read catches up."""
 
-    def __init__(self, sources: Sequence[str], iterables: Sequence[Iterable[Any]]) -> None:
-        self.sources, self.iterators = sources, [resumable(iterable) for iterable in iterables]
+    holds_data = True
+    unsaved_attributes = ("_iterator", "_taken")
+
+    def __init__(self, iterator: Iterator[Any]) -> None:
+        self._iterator, self._taken, self.position = iterator, 0, 0
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(Unrepeatable._read, repeat(self))
+
+    def _read(self) -> Any:
+        if self.position > self._taken:
+            with preserved(global_generators()):  # They have been restored to their state after these items.
+                fast_forward(self._iterator, self.position - self._taken)
+            self._taken = self.position
+        item = next(self._iterator)
+        self.position = self._taken = self._taken + 1
+        return item
+
+    def peek(self) -> list[Any]:
+        """The next item, if there is one, which stays unread."""
+        first = list(islice(self._iterator, 1))
+        self._iterator = chain(first, self._iterator)
+        return first
+
+
+class Zipped(EpochIterator):
+    """Walks over several iterables in step, which must end together. ``labels`` names them for the error."""
+
+    def __init__(self, labels: Sequence[str], iterables: Sequence[Iterable[Any]]) -> None:
+        self.labels, self.iterators = labels, [resumable(iterable) for iterable in iterables]
 
     def __next__(self) -> tuple[Any, ...]:
         items = tuple([next(iterator, self) for iterator in self.iterators])
-        ended = [source for source, item in zip(self.sources, items, strict=True) if item is self]
-        if len(ended) == len(items):
-            raise StopIteration
-        if ended:
-            raise ValueError(f"The source {ended[0]!r} ended before the others. Give every source the same length.")
+        for item in items:
+            if item is self:
+                self._require_equal([item is not self for item in items])
+                raise StopIteration
         return items
+
+    def _require_equal(self, counts: Sequence[int]) -> None:
+        if min(counts) < max(counts):
+            label = self.labels[counts.index(min(counts))]
+            raise ValueError(f"{label} ended before the others. Give them all the same length.")
+
+    def __length_hint__(self) -> int:
+        return max(map(length_hint, self.iterators))
+
+    @property
+    def jumps(self) -> bool:
+        return all(map(jumps, self.iterators))
+
+    def skip(self, count: int) -> int:
+        counts = [skip(iterator, count) for iterator in self.iterators]
+        self._require_equal(counts)
+        return counts[0]
 
     def state_dict(self) -> dict[str, Any]:
         return {"sources": [iterator.state_dict() for iterator in self.iterators]}
@@ -105,7 +195,7 @@ class Zipped(Iterator[tuple[Any, ...]]):
             iterator.load_state_dict(position)
 
 
-class DataIterator(Iterator[Any]):
+class DataIterator(EpochIterator):
     """One epoch of a stream: tuples in the order of its sources, or dictionaries.
 
     Several epochs of one stream can be under way at once. The stream's ``epoch_attributes`` belong to the iterator
@@ -145,8 +235,27 @@ class DataIterator(Iterator[Any]):
         return dict(zip(self.sources, data))  # noqa: B905 (checked above, and the keyword is slow)
 
     def __length_hint__(self) -> int:
+        if self.finished:
+            return 0
         self.data_stream.switch_to(self)
         return self.data_stream.items_left(self.request_iterator)
+
+    @property
+    def jumps(self) -> bool:
+        self.data_stream.switch_to(self)
+        return self.data_stream.independent_items and self.data_stream.can_jump(self.request_iterator)
+
+    def skip(self, count: int) -> int:
+        if self.finished:
+            return 0
+        stream = self.data_stream
+        stream.switch_to(self)
+        skipped = stream.skip_items(self.request_iterator, count) if stream.independent_items else None
+        if skipped is None:
+            return discard(self, count)
+        self.position += skipped
+        self.finished = skipped < count
+        return skipped
 
     def _parts(self) -> dict[str, Any]:
         self.data_stream.switch_to(self)
@@ -154,12 +263,17 @@ class DataIterator(Iterator[Any]):
         return {name: part for name, part in {"requests": self.request_iterator, **parts}.items() if part is not None}
 
     def state_dict(self) -> dict[str, Any]:
-        parts = self._parts()
-        if not all(map(has_state_dict, parts.values())):
+        if self.finished:
+            return {"position": self.position, "finished": True}
+        parts = {name: part.state_dict() if has_state_dict(part) else None for name, part in self._parts().items()}
+        if any(part is None for part in parts.values()):
             return {"position": self.position}
-        return {"position": self.position, "parts": {name: part.state_dict() for name, part in parts.items()}}
+        return {"position": self.position, "parts": parts}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state.get("finished"):
+            self.position, self.finished = state["position"], True
+            return
         if "parts" not in state:
             fast_forward(self, state["position"] - self.position)
             return

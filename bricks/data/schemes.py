@@ -6,16 +6,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from numbers import Integral
+from operator import length_hint
 from typing import Any
 
 import numpy as np
 
-from bricks.config import config
-from bricks.data.iterators import Cursor
+from bricks.data.generators import as_generator, next_seed
+from bricks.data.iterators import Cursor, EpochIterator
 from bricks.serialization import sample_digest
 
 
-def _whole_number(name: str, value: Any, least: int) -> int:
+def whole_number(name: str, value: Any, least: int) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     return int(value)
@@ -23,7 +24,7 @@ def _whole_number(name: str, value: Any, least: int) -> int:
 
 def _indices(examples: int | Iterable[int]) -> Any:
     if not isinstance(examples, Iterable):
-        return range(_whole_number("examples", examples, 0))
+        return range(whole_number("examples", examples, 0))
     indices = np.array(examples if isinstance(examples, np.ndarray) else list(examples))
     if indices.ndim != 1 or (indices.size and (indices.dtype.kind not in "iu" or indices.min() < 0)):
         raise ValueError(
@@ -33,8 +34,10 @@ def _indices(examples: int | Iterable[int]) -> Any:
     return indices.astype(np.intp, copy=False)
 
 
-class IndexRequests(Iterator[Any]):
+class IndexRequests(EpochIterator):
     """The requests of one epoch. A seed fixes their order and a position counts the examples handed out."""
+
+    jumps = True
 
     def __init__(self, indices: Any, batch_size: int | None, seed: int | None = None, sort: bool = False) -> None:
         self.indices, self.batch_size, self.seed, self.sort = indices, batch_size, seed, sort
@@ -65,6 +68,11 @@ class IndexRequests(Iterator[Any]):
 
     def __length_hint__(self) -> int:
         return len(range(self.position, self.count, self.batch_size or 1))
+
+    def skip(self, count: int) -> int:
+        count = min(count, length_hint(self))
+        self.position += count * (self.batch_size or 1)
+        return count
 
     def state_dict(self) -> dict[str, Any]:
         return {"seed": self.seed, "position": self.position}
@@ -113,25 +121,13 @@ class BatchScheme(_OverIndices):
 
     def __init__(self, examples: int | Iterable[int], batch_size: int) -> None:
         super().__init__(examples)
-        self.batch_size = _whole_number("batch_size", batch_size, 1)
+        self.batch_size = whole_number("batch_size", batch_size, 1)
 
 
 class IndexScheme(_OverIndices):
     """A scheme whose requests are single indices. ``examples`` is a count or the indices to visit."""
 
     requests_examples = True
-
-
-def _generator(rng: Any) -> Any:
-    if rng is None or isinstance(rng, Integral):
-        return np.random.RandomState(config.seed if rng is None else int(rng))
-    if not isinstance(rng, np.random.RandomState | np.random.Generator):
-        raise TypeError(f"rng must be a seed, a numpy.random.Generator or a RandomState, not {rng!r}.")
-    return rng
-
-
-def _next_seed(rng: Any) -> int:
-    return int.from_bytes(rng.bytes(8), "little")
 
 
 class SequentialScheme(BatchScheme):
@@ -155,10 +151,10 @@ class ShuffledScheme(BatchScheme):
         self, examples: int | Iterable[int], batch_size: int, rng: Any = None, sorted_indices: bool = False
     ) -> None:
         super().__init__(examples, batch_size)
-        self.rng, self.sorted_indices = _generator(rng), sorted_indices
+        self.rng, self.sorted_indices = as_generator(rng), sorted_indices
 
     def get_request_iterator(self) -> Iterator[list[int]]:
-        return IndexRequests(self.indices, self.batch_size, _next_seed(self.rng), self.sorted_indices)
+        return IndexRequests(self.indices, self.batch_size, next_seed(self.rng), self.sorted_indices)
 
 
 class SequentialExampleScheme(IndexScheme):
@@ -173,10 +169,10 @@ class ShuffledExampleScheme(IndexScheme):
 
     def __init__(self, examples: int | Iterable[int], rng: Any = None) -> None:
         super().__init__(examples)
-        self.rng = _generator(rng)
+        self.rng = as_generator(rng)
 
     def get_request_iterator(self) -> Iterator[int]:
-        return IndexRequests(self.indices, None, _next_seed(self.rng))
+        return IndexRequests(self.indices, None, next_seed(self.rng))
 
 
 class _SizeRequests(Cursor):
@@ -189,6 +185,9 @@ class _SizeRequests(Cursor):
     def __next__(self) -> int:
         return self.batch_size if self.endless else min(self.batch_size, super().__next__())
 
+    def skip(self, count: int) -> int:
+        return count if self.endless else super().skip(count)
+
 
 class ConstantScheme(BatchSizeScheme):
     """Asks for ``batch_size`` examples: ``times`` times, until ``num_examples`` are reached, or for ever.
@@ -200,9 +199,9 @@ class ConstantScheme(BatchSizeScheme):
     def __init__(self, batch_size: int, num_examples: int | None = None, times: int | None = None) -> None:
         if num_examples is not None and times is not None:
             raise ValueError("ConstantScheme takes num_examples or times, not both.")
-        self.batch_size = _whole_number("batch_size", batch_size, 1)
-        self.num_examples = None if num_examples is None else _whole_number("num_examples", num_examples, 1)
-        self.times = None if times is None else _whole_number("times", times, 1)
+        self.batch_size = whole_number("batch_size", batch_size, 1)
+        self.num_examples = None if num_examples is None else whole_number("num_examples", num_examples, 1)
+        self.times = None if times is None else whole_number("times", times, 1)
 
     def get_request_iterator(self) -> Iterator[int]:
         return _SizeRequests(self.batch_size, self.times * self.batch_size if self.times else self.num_examples)

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import difflib
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from operator import length_hint
 from typing import TYPE_CHECKING, Any
 
-from bricks.data.iterators import DataIterator
-from bricks.data.schemes import IndexRequests, IterationScheme
+from bricks.data.iterators import DataIterator, EpochIterator, jumps, skip
+from bricks.data.schemes import BatchScheme, IndexRequests, IndexScheme, IterationScheme
 
 if TYPE_CHECKING:
     from bricks.data.datasets import Dataset
@@ -23,6 +24,23 @@ def source_names(sources: Sequence[str]) -> tuple[str, ...]:
     return tuple(sources)
 
 
+def known_sources(owner: Any, names: Sequence[str] | None, available: Sequence[str]) -> tuple[str, ...]:
+    """``names``, checked against the sources of the stream that ``owner`` wraps. None stands for all."""
+    chosen = source_names(available if names is None else names)
+    for name in chosen:
+        if name not in available:
+            close = "".join(f" Did you mean {match!r}?" for match in difflib.get_close_matches(str(name), available, 1))
+            raise ValueError(
+                f"{type(owner).__name__} names the source {name!r}, but its stream has {tuple(available)}.{close}"
+            )
+    return chosen
+
+
+def is_ours(*values: Any) -> bool:
+    """Whether the classes of these objects are this package's own, so that all that they do is known."""
+    return all(type(value).__module__.startswith("bricks.data.") for value in values)
+
+
 class AbstractDataStream(ABC):
     """Produces epochs of examples or of batches. A subclass has ``sources`` and implements ``get_data``."""
 
@@ -30,6 +48,8 @@ class AbstractDataStream(ABC):
     #: The attributes that belong to one epoch, in addition to the base class's. Each epoch under way sees its own.
     epoch_attributes: tuple[str, ...] = ()
     unsaved_attributes: tuple[str, ...] = ("_reader", "axis_labels", "_produces_examples", "sources", "_sources")
+    #: False says that making an item changes the later ones, so that none is skipped or left to another worker.
+    independent_items = True
     _reader: weakref.ref[DataIterator] | None = None
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -91,12 +111,20 @@ class AbstractDataStream(ABC):
         """How many items the current epoch still has, or 0 if that is unknown."""
         return length_hint(requests)
 
+    def skip_items(self, requests: Iterator[Any] | None, count: int) -> int | None:
+        """Pass over items of the current epoch and return how many there were, or None if they must be made."""
+        return None
+
+    def can_jump(self, requests: Iterator[Any] | None) -> bool:
+        """Whether ``skip_items`` reads nothing, so that several workers can share the current epoch."""
+        return False
+
     def switch_to(self, iterator: DataIterator | None) -> bool:
         """Give ``epoch_attributes`` the values of another epoch. Returns whether an unfinished one had to wait."""
         reader = None if self._reader is None else self._reader()
         if reader is iterator:
             return False
-        if reader is not None:
+        if reader is not None and not reader.finished:
             reader.parked = {name: getattr(self, name) for name in self.epoch_attributes}
         self._reader = None if iterator is None else weakref.ref(iterator)
         if iterator is not None and iterator.parked is not None:
@@ -147,8 +175,27 @@ class DataStream(AbstractDataStream):
 
     @property
     def has_explicit_position(self) -> bool:
-        classes = (type(self), type(self.dataset), type(self.iteration_scheme))
-        return self._takes_arrays and all(cls.__module__.startswith("bricks.data.") for cls in classes)
+        return self._takes_arrays and is_ours(self, self.dataset, self.iteration_scheme)
+
+    def _moving_part(self, requests: Iterator[Any] | None) -> Iterator[Any] | None:
+        """The one iterator that holds the position in the epoch, if there is such a one."""
+        if type(self).get_data is not DataStream.get_data:
+            return None
+        if requests is None:
+            one_each = type(self.dataset).get_data.__module__.startswith("bricks.data.")
+            return self.data_state if one_each and isinstance(self.data_state, EpochIterator) else None
+        by_index = isinstance(self.iteration_scheme, BatchScheme | IndexScheme) or self._takes_arrays
+        return requests if by_index and self.data_state is None else None
+
+    def items_left(self, requests: Iterator[Any] | None) -> int:
+        return length_hint(self._moving_part(requests) if requests is None else requests)
+
+    def skip_items(self, requests: Iterator[Any] | None, count: int) -> int | None:
+        part = self._moving_part(requests)
+        return None if part is None else skip(part, count)
+
+    def can_jump(self, requests: Iterator[Any] | None) -> bool:
+        return jumps(self._moving_part(requests))
 
     def get_data(self, request: Any = None) -> Any:
         if not self._is_open:
@@ -181,8 +228,6 @@ class DataStream(AbstractDataStream):
         self.data_state, self._carried_state, self._is_open = None, None, False
 
     def _opened(self, state: Any) -> None:
-        from bricks.data.datasets import Dataset
-
         self.data_state, self._is_open = state, True
-        if type(self.dataset).next_epoch is not Dataset.next_epoch:
+        if self.dataset.carries_state:
             self._carried_state = state

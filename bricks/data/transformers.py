@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from operator import length_hint
 from typing import Any
 
-from bricks.data.iterators import resumable
-from bricks.data.streams import AbstractDataStream, source_names
+from bricks.data.iterables import as_stream
+from bricks.data.iterators import jumps, resumable, skip
+from bricks.data.streams import AbstractDataStream, is_ours, known_sources, source_names
 
 
 class Transformer(AbstractDataStream):
@@ -21,13 +22,8 @@ class Transformer(AbstractDataStream):
     child_epoch_iterator: Any = None
 
     def __init__(self, data_stream: AbstractDataStream, produces_examples: bool | None = None, **kwargs: Any) -> None:
-        if not hasattr(data_stream, "get_epoch_iterator"):
-            raise TypeError(
-                f"{type(self).__name__} wraps a data stream, not a {type(data_stream).__name__}. "
-                "Make one with DataStream(dataset, iteration_scheme=...)."
-            )
         super().__init__(**kwargs)
-        self.data_stream = data_stream
+        self.data_stream = data_stream = as_stream(data_stream)
         if produces_examples is None and self.iteration_scheme is None:
             produces_examples = data_stream.produces_examples
         if produces_examples is not None:
@@ -56,9 +52,35 @@ class Transformer(AbstractDataStream):
         self.child_epoch_iterator = resumable(self.data_stream.get_epoch_iterator())
         return super().get_epoch_iterator(as_dict)
 
+    @property
+    def _one_to_one(self) -> bool:
+        """Whether each item is made from one item of the wrapped stream."""
+        return type(self).get_data in (Transformer.get_data, Mapping.get_data)
+
+    @property
+    def _skips(self) -> bool:
+        # A subclass that keeps more for each epoch would fall behind.
+        return self._one_to_one and (is_ours(self) or self.epoch_attributes == Transformer.epoch_attributes)
+
+    @property
+    def has_explicit_position(self) -> bool:
+        return is_ours(self) and self._one_to_one and getattr(self.data_stream, "has_explicit_position", False)
+
     def items_left(self, requests: Iterator[Any] | None) -> int:
-        one_to_one = type(self).get_data in (Transformer.get_data, Mapping.get_data)
-        return length_hint(self.child_epoch_iterator if one_to_one else requests)
+        return length_hint(self.child_epoch_iterator if self._one_to_one else requests)
+
+    def skip_items(self, requests: Iterator[Any] | None, count: int) -> int | None:
+        return skip(self.child_epoch_iterator, count) if self._skips else None
+
+    def can_jump(self, requests: Iterator[Any] | None) -> bool:
+        return self._skips and jumps(self.child_epoch_iterator)
+
+    def inherit_axis_labels(self) -> dict[str, Any]:
+        """Take over the wrapped stream's labels, unless some were given. Returns the labels that were taken over."""
+        if self.axis_labels is not None or not (labels := getattr(self.data_stream, "axis_labels", None)):
+            return {}
+        self.axis_labels = inherited = dict(labels)
+        return inherited
 
     def get_data(self, request: Any = None) -> Any:
         if request is not None:
@@ -83,6 +105,70 @@ class Transformer(AbstractDataStream):
             raise RuntimeError(
                 f"The function of {type(self).__name__} raised StopIteration, which would cut the epoch short."
             ) from error
+
+
+class SourcewiseTransformer(Transformer):
+    """Changes each of ``which_sources``, by default all, on its own.
+
+    A subclass implements ``transform_source_example`` or ``transform_source_batch``, or ``transform_any_source``.
+    """
+
+    unsaved_attributes = ("which_sources",)
+
+    def __init__(
+        self,
+        data_stream: AbstractDataStream,
+        produces_examples: bool | None = None,
+        which_sources: Sequence[str] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(data_stream, produces_examples, **kwargs)
+        self.which_sources = known_sources(self, which_sources, self.data_stream.sources)
+
+    def transform_example(self, example: tuple[Any, ...]) -> tuple[Any, ...]:
+        return self._each(self.transform_source_example, example)
+
+    def transform_batch(self, batch: tuple[Any, ...]) -> tuple[Any, ...]:
+        return self._each(self.transform_source_batch, batch)
+
+    def _each(self, method: Callable[[Any, str], Any], data: tuple[Any, ...]) -> tuple[Any, ...]:
+        values, sources = list(data), self.sources
+        for source in self.which_sources:
+            position = sources.index(source)
+            values[position] = method(values[position], source)
+        return tuple(values)
+
+    def transform_source_example(self, source_example: Any, source_name: str) -> Any:
+        return self.transform_any_source(source_example, source_name)
+
+    def transform_source_batch(self, source_batch: Any, source_name: str) -> Any:
+        return self.transform_any_source(source_batch, source_name)
+
+    def transform_any_source(self, source_data: Any, source_name: str) -> Any:
+        given, kind = ("single examples", "example") if self.produces_examples else ("batches", "batch")
+        raise NotImplementedError(f"{type(self).__name__} was given {given}, but has no transform_source_{kind}.")
+
+
+class Filter(Transformer):
+    """Keeps the items for which ``predicate(item)`` is true.
+
+    >>> from bricks.data import IterableDataset
+    >>> list(Filter(IterableDataset([1, 2, 3]).get_example_stream(), lambda item: item[0] != 2).get_epoch_iterator())
+    [(1,), (3,)]
+    """
+
+    def __init__(self, data_stream: AbstractDataStream, predicate: Callable[[Any], Any], **kwargs: Any) -> None:
+        super().__init__(data_stream, **kwargs)
+        if not callable(predicate):
+            raise TypeError(f"Filter needs a function, not {predicate!r}.")
+        self.predicate = predicate
+        self.inherit_axis_labels()
+
+    def get_data(self, request: Any = None) -> Any:
+        while True:
+            data = next(self.child_epoch_iterator)
+            if self._guarded(self.predicate, data):
+                return data
 
 
 class Mapping(Transformer):
@@ -113,11 +199,7 @@ class Mapping(Transformer):
             raise ValueError(f"mapping_accepts must be list or dict, not {mapping_accepts!r}.")
         self.mapping, self.mapping_accepts = mapping, mapping_accepts
         self.add_sources = source_names(add_sources or ())
-        self.sources = (*data_stream.sources, *self.add_sources)
-
-    @property
-    def has_explicit_position(self) -> bool:
-        return type(self) is Mapping and getattr(self.data_stream, "has_explicit_position", False)
+        self.sources = (*self.data_stream.sources, *self.add_sources)
 
     def get_data(self, request: Any = None) -> Any:
         if request is not None:
