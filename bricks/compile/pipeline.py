@@ -38,7 +38,7 @@ def compile_program(program: Program, rules: Iterable[Rule], exclude: Iterable[s
     graphs["resolved"] = body = resolve(program.inputs, program.results)
     graphs["simplified"] = body = scatter_in_place(simplify(body, chosen))
     if any(node.primitive is scan_p for node in sorted_nodes(body.roots)):
-        graphs["hoisted"] = body = prune(simplify(hoist(prune(body)), chosen))
+        graphs["hoisted"] = body = scatter_in_place(prune(simplify(hoist(prune(body)), chosen)))
         graphs["split"] = body = split_rows(pack_weights(body))
     inputs = [Buffer(x.dtype, x.dims, Space.INPUT, position) for position, x in enumerate(body.inputs)]
     returned = body.outputs[: len(program.outputs)]
