@@ -196,6 +196,8 @@ def _fold_mode(results: list[Variable], updated: list[SharedVariable], training:
                 )
         if node.primitive is not training_p:
             return None
+        if any(brick.frozen for brick in node.params["bricks"]):
+            return [constant(False)]
         if training is None and any(has_roles(x, [PARAMETER]) for x in updated):
             problem = (
                 "This function updates parameters through an operation that differs between training and inference."

@@ -2,6 +2,7 @@
 
 from .applications import Application, ApplicationCall, BoundApplication, application
 from .brick import Brick
+from .freezing import is_frozen, is_maintained
 from .initializers import (
     Constant,
     Glorot,
@@ -40,6 +41,8 @@ __all__ = [
     "Sparse",
     "Uniform",
     "application",
+    "is_frozen",
+    "is_maintained",
     "lazy",
     "parameter_path",
     "replicate",

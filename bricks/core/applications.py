@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from typing import Any, overload
 
 from bricks.graph import INPUT, OUTPUT, Annotation, Role, Variable, add_annotation, add_role
+from bricks.graph.identities import mode_owners
 from bricks.graph.origin import inside_brick
 
 from .brick import Brick
@@ -168,6 +169,8 @@ class BoundApplication:
         if call_id is not None:
             call.metadata["call_id"] = call_id
         token = _caller.set(brick)
+        # Freezing reaches children by itself, but not a brick without a parent, such as one made in an application.
+        owners = mode_owners.set((brick,) if brick.parents else (*mode_owners.get(), brick))
         try:
             with inside_brick(brick.path):
                 result = self._run(call, args, kwargs)
@@ -176,6 +179,7 @@ class BoundApplication:
                 outputs = [call.tag(x, OUTPUT, name) for x, name in zip(results, names, strict=False)]
         finally:
             _caller.reset(token)
+            mode_owners.reset(owners)
         if as_dict:
             return dict(zip(names, outputs, strict=True))
         return outputs if as_list or len(outputs) != 1 else outputs[0]

@@ -44,7 +44,7 @@ class Brick(Annotation):
     inferred_from_input: str | None = "input_dim"
     #: Functions that are called with the class that lists them, such as ``WithExtraDims()``.
     decorators: Sequence[Callable[[Any], Any]] = ()
-    allocated = allocation_config_pushed = initialized = initialization_config_pushed = False
+    allocated = allocation_config_pushed = initialized = initialization_config_pushed = frozen = False
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -193,6 +193,15 @@ class Brick(Annotation):
         with inside_brick(self.path):
             self._initialize()
         self.initialized = True
+
+    def freeze(self, frozen: bool = True) -> None:
+        """Pin this brick and those inside it to inference: no dropout, and running statistics that stay as they are.
+
+        An algorithm that is not given a list of parameters leaves theirs alone. Call it at any time before the
+        algorithm or function is made. ``freeze(False)`` undoes it.
+        """
+        for brick in self.walk():
+            brick.frozen = frozen
 
     def _unset(self, names: Iterable[str]) -> list[str]:
         return [name for name in names if getattr(self, name, None) is None]

@@ -1,6 +1,7 @@
 """What to compute: symbolic variables and gradients, with the roles and annotations that let you query a graph."""
 
 from .annotations import Annotation, add_annotation, get_application_call, get_brick
+from .batch_norm import apply_batch_normalization, batch_normalization, get_batch_normalization_updates
 from .computation_graph import ComputationGraph
 from .conditional import ifelse
 from .derivatives import Lop, Rop, hessian, jacobian
@@ -19,6 +20,16 @@ from .roles import (
     ALGORITHM_HYPERPARAMETER,
     ALGORITHM_STATE,
     AUXILIARY,
+    BATCH_NORM,
+    BATCH_NORM_DIVISOR,
+    BATCH_NORM_GRAPH_VARIABLE,
+    BATCH_NORM_MINIBATCH_ESTIMATE,
+    BATCH_NORM_OFFSET,
+    BATCH_NORM_POPULATION_MEAN,
+    BATCH_NORM_POPULATION_STATISTICS,
+    BATCH_NORM_POPULATION_STDEV,
+    BATCH_NORM_SCALE_PARAMETER,
+    BATCH_NORM_SHIFT_PARAMETER,
     BIAS,
     COST,
     DROPOUT,
@@ -43,6 +54,16 @@ __all__ = [
     "ALGORITHM_HYPERPARAMETER",
     "ALGORITHM_STATE",
     "AUXILIARY",
+    "BATCH_NORM",
+    "BATCH_NORM_DIVISOR",
+    "BATCH_NORM_GRAPH_VARIABLE",
+    "BATCH_NORM_MINIBATCH_ESTIMATE",
+    "BATCH_NORM_OFFSET",
+    "BATCH_NORM_POPULATION_MEAN",
+    "BATCH_NORM_POPULATION_STATISTICS",
+    "BATCH_NORM_POPULATION_STDEV",
+    "BATCH_NORM_SCALE_PARAMETER",
+    "BATCH_NORM_SHIFT_PARAMETER",
     "BIAS",
     "COST",
     "DROPOUT",
@@ -72,11 +93,14 @@ __all__ = [
     "VariableFilter",
     "add_annotation",
     "add_role",
+    "apply_batch_normalization",
     "apply_dropout",
     "apply_noise",
     "as_op",
+    "batch_normalization",
     "describe",
     "get_application_call",
+    "get_batch_normalization_updates",
     "get_brick",
     "grad",
     "has_roles",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +13,7 @@ from .annotations import annotations_of
 from .identities import copy
 from .leaves import SharedVariable, is_input
 from .replacement import as_substitute, substitute
-from .roles import AUXILIARY, PARAMETER, has_roles
+from .roles import AUXILIARY, BATCH_NORM_POPULATION_STATISTICS, PARAMETER, has_roles
 from .traversal import nested_variables, sorted_nodes, transform
 from .variable import Tag, Variable
 
@@ -63,6 +64,7 @@ class ComputationGraph:
         found: dict[Variable, None] = {}
         annotations: dict[int, Any] = {}
         self.updates: dict[Variable, Variable] = {}
+        statistics: dict[Variable, list[Variable]] = defaultdict(list)
         self.scan_variables: list[Variable] = []
         self._attached: list[Variable] = []
         self._changes = tuple(changes)
@@ -81,10 +83,15 @@ class ComputationGraph:
             auxiliary = [
                 y for a in new.values() for x in a.auxiliary_variables for y in _versions(x, self._changes, found)
             ]
-            updates = {x: _versions(y, self._changes, found)[-1] for a in new.values() for x, y in a.updates.items()}
+            updates = [(x, _versions(y, self._changes, found)[-1]) for a in new.values() for x, y in a.updates.items()]
             self.updates |= updates
-            self._attached += [*auxiliary, *updates.values()]
-            roots = [*auxiliary, *updates.values(), *updates]
+            for x, y in updates:
+                if has_roles(x, [BATCH_NORM_POPULATION_STATISTICS]):
+                    statistics[x].append(y)
+            self._attached += [*auxiliary, *(y for _, y in updates)]
+            roots = [*auxiliary, *(y for _, y in updates), *(x for x, _ in updates)]
+        # A running average that several applications update moves by the mean of their steps.
+        self.updates |= {x: x + sum(y - x for y in ys) / len(ys) for x, ys in statistics.items() if len(ys) > 1}
         self.variables = list(found)
 
     # Each variable is pickled with a list of its ancestors, so pickling all of them would take quadratic time.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -55,7 +56,10 @@ tag_p = Primitive("tag", _same_type, _first, lambda node, g: [g])
 stop_gradient_p = Primitive("stop_gradient", _same_type, _first)
 custom_gradient_p = Primitive("custom_gradient", _same_type, _first, _custom_gradient)
 check_range_p = Primitive("check_range", _same_type, _evaluate_check, lambda node, g: [g], contextual=True)
-training_p = Primitive("training", lambda node: Type("bool", (), ()), lambda: False)
+training_p = Primitive("training", lambda node, bricks: Type("bool", (), ()), lambda bricks: False)
+"""False, whatever the function's mode, if one of ``bricks`` is frozen when the function is compiled."""
+
+mode_owners: ContextVar[tuple[Any, ...]] = ContextVar("mode_owners", default=())
 
 
 def copy(x: Any, name: str | None = None) -> Variable:
@@ -100,5 +104,8 @@ def check_range(
 
 
 def training_mode() -> Variable:
-    """A boolean scalar that is true in a training step and false in inference. Compiling folds it away."""
-    return training_p()
+    """A boolean scalar that is true in a training step and false in inference. Compiling folds it away.
+
+    In an application of a brick that is frozen by then, it is false.
+    """
+    return training_p(bricks=mode_owners.get())

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .annotations import Annotation, annotations_of
+from .batch_norm import detach_running_statistics
 from .conditional import find_guards
 from .creation import arange
 from .identities import copy
@@ -79,6 +80,7 @@ def scan(
     shared: dict[Variable, Variable] = {x: loop.carry(x) for x in updates}
     loop.following |= {shared[x]: same_state(value, x, f"The shared variable {x!r}") for x, value in updates.items()}
     loop.results = [as_tensor_variable(value) for value in values]
+    detach_running_statistics(loop.nodes())
     auxiliary = _detach_auxiliary_variables(loop)
     # A draw that is older than the step keeps its numbers, even if the step copies a loop that makes it.
     keys = [node.output for node in loop.nodes() if node.primitive is key_p]

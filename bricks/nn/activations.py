@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from bricks import tensor as T
@@ -59,3 +60,32 @@ class LeakyRectifier(Activation):
     @application(inputs=["input_"], outputs=["output"])
     def apply(self, input_: Variable) -> Variable:
         return T.relu(input_, self.leak)
+
+
+class GELU(Activation):
+    """``x`` times the normal distribution function of ``x``, or with ``approximate`` the tanh form that GPT-2 uses.
+
+    >>> GELU().apply(T.constant([0.0, 1.0])).eval().round(3)
+    array([0.   , 0.841], dtype=float32)
+    """
+
+    def __init__(self, approximate: bool = False, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        if not isinstance(approximate, bool):
+            raise TypeError(f"approximate is True or False, not {approximate!r}.")
+        self.approximate = approximate
+
+    @application(inputs=["input_"], outputs=["output"])
+    def apply(self, input_: Variable) -> Variable:
+        x = T.as_tensor_variable(input_)
+        if self.approximate:  # (1 + tanh(u)) / 2 is the logistic function of 2u.
+            return x * T.sigmoid(x * (math.sqrt(8 / math.pi) + math.sqrt(8 / math.pi) * 0.044715 * x * x))
+        return x * (0.5 + 0.5 * T.erf(x * math.sqrt(0.5)))
+
+
+class SiLU(Activation):
+    """``x / (1 + exp(-x))``."""
+
+    @application(inputs=["input_"], outputs=["output"])
+    def apply(self, input_: Variable) -> Variable:
+        return input_ * T.sigmoid(input_)

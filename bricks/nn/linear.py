@@ -22,7 +22,7 @@ def expect_features(input_: Any, size: Any) -> Variable:
     return T.specify_shape(input_, [None] * (input_.ndim - 1) + [size], problem, remedy)
 
 
-def _parameter(shape: tuple[int, ...], name: str, role: Role) -> SharedVariable:
+def new_parameter(shape: tuple[int, ...], name: str, role: Role) -> SharedVariable:
     parameter = shared_floatx_nans(shape, name=name)
     add_role(parameter, role)
     return parameter
@@ -68,9 +68,9 @@ class Linear(LinearLike, Feedforward):
         self.input_dim, self.output_dim = input_dim, output_dim
 
     def _allocate(self) -> None:
-        self.parameters.append(_parameter((self.input_dim, self.output_dim), "W", WEIGHT))
+        self.parameters.append(new_parameter((self.input_dim, self.output_dim), "W", WEIGHT))
         if self.use_bias:
-            self.parameters.append(_parameter((self.output_dim,), "b", BIAS))
+            self.parameters.append(new_parameter((self.output_dim,), "b", BIAS))
         for parameter in self.parameters:
             self.add_auxiliary_variable(parameter.norm(2), name=f"{parameter.name}_norm")
 
@@ -96,7 +96,7 @@ class Bias(Feedforward, Initializable):
     input_dim = output_dim = property(lambda self: self.dim, _set_dim)
 
     def _allocate(self) -> None:
-        self.parameters.append(_parameter((self.dim,), "b", BIAS))
+        self.parameters.append(new_parameter((self.dim,), "b", BIAS))
 
     def _initialize(self) -> None:
         self.biases_init.initialize(self.parameters[0], self.rng)

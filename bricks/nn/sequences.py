@@ -12,7 +12,7 @@ from bricks.core import Brick, Feedforward, Initializable, application, lazy, re
 from .linear import Linear
 
 
-def _as_method(step: Any) -> Any:
+def as_method(step: Any) -> Any:
     if isinstance(step, type):
         raise TypeError(f"Expected a brick, but got its class. Write {step.__name__}() instead of {step.__name__}.")
     method = getattr(step, "apply", None) if isinstance(step, Brick) else step
@@ -26,7 +26,7 @@ class Sequence(Brick):
 
     def __init__(self, application_methods: Iterable[Any], **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.application_methods = [_as_method(step) for step in application_methods if step is not None]
+        self.application_methods = [as_method(step) for step in application_methods if step is not None]
         if not self.application_methods:
             raise ValueError(f"{type(self).__name__} needs at least one step.")
         bricks = [method.brick for method in self.application_methods if hasattr(method, "brick")]
