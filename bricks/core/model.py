@@ -7,13 +7,14 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
-from toolz import unique
+from toolz import keyfilter, unique
 
 from bricks.graph import ALGORITHM_STATE, PERSISTENT, ComputationGraph, SharedVariable, get_brick, has_roles
 from bricks.graph.dtypes import convert
 
 from .brick import Brick
 from .parameters import index_by_path, parameter_path
+from .renaming import Exclusion, without
 
 
 class Model(ComputationGraph):
@@ -41,12 +42,22 @@ class Model(ComputationGraph):
             variable.require_initialized()
         return {path: variable.get_value() for path, variable in variables.items()}
 
-    def set_parameter_values(self, parameter_values: Mapping[str, Any], strict: bool = True) -> None:
+    def set_parameter_values(
+        self, parameter_values: Mapping[str, Any], strict: bool = True, *, exclude: Exclusion = ()
+    ) -> None:
         """Load values by path: all of them or, after an error, none.
 
         With ``strict=False``, paths that only one side has are reported in a warning, and the rest is loaded.
+        ``exclude`` takes paths of bricks or parameters, or a test of a path. Those are left as they are, whatever the
+        values hold for them, as for a head that has been resized.
         """
+        if not isinstance(parameter_values, Mapping):
+            raise TypeError(
+                f"Expected arrays by path, not {type(parameter_values).__name__}. Use load_parameters(file)."
+            )
         variables = self.get_persistent_dict()
+        kept = set(without([*variables, *parameter_values], exclude))
+        variables, parameter_values = (keyfilter(kept.__contains__, side) for side in (variables, parameter_values))
         arrays = {
             path: convert(value, variables[path].dtype, path)
             for path, value in parameter_values.items()
@@ -63,7 +74,8 @@ class Model(ComputationGraph):
             ],
         )
         if misshapen or (unmatched and (strict or not arrays)):
-            remedy = "\n  Pass strict=False to load only the paths that match." if arrays and not misshapen else ""
+            remedy = "\n  Pass strict=False to load only the paths that match." if arrays else ""
+            remedy = "\n  To keep a layer that you have resized, pass its path in exclude=." if misshapen else remedy
             raise ValueError(f"The values do not fit the model, so none was loaded.{unmatched}{misshapen}{remedy}")
         if unmatched:
             warnings.warn(f"Loading only the {len(arrays)} paths that match.{unmatched}", stacklevel=2)

@@ -9,31 +9,50 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from bricks.core.renaming import Exclusion, Renaming, renamed
 from bricks.serialization.archive import Source, open_archive, write_archive
 from bricks.serialization.files import CheckpointError, locked, replacing
+from bricks.serialization.foreign import read_foreign, with_floats_as, write_safetensors
 
 
-def load_parameters(source: Source) -> dict[str, np.ndarray]:
-    """The parameters and running statistics in a checkpoint or weight file, by path.
+def load_parameters(source: Source, *, rename: Renaming = None, exclude: Exclusion = ()) -> dict[str, np.ndarray]:
+    """The parameters and running statistics in a file, by path. Pass the result to ``Model.set_parameter_values``.
 
-    ``source`` is a path or a binary file. Pass the result to ``Model.set_parameter_values``.
+    ``source`` is a path or a binary file: a checkpoint, a weight file, a safetensors file, or a .tar from Blocks.
+    Names in ``exclude``, or below them, are left out. Then ``rename`` maps prefixes to new ones, or is a function from
+    a name to a new one or to ``None``. Safetensors of 16-bit floats arrive as float32.
     """
-    with open_archive(source) as archive:
-        names = archive.manifest["parameters"]
-        arrays = archive.arrays(names.values())
-        return {path: arrays[name] for path, name in names.items()}
+    if isinstance(source, str | os.PathLike):
+        with open(source, "rb") as file:
+            return load_parameters(file, rename=rename, exclude=exclude)
+    if (arrays := read_foreign(source)) is None:
+        with open_archive(source) as archive:
+            names = archive.manifest["parameters"]
+            stored = archive.arrays(names.values())
+            arrays = {path: stored[name] for path, name in names.items()}
+    return renamed(arrays, rename, exclude)
 
 
-def save_parameters(parameters: Any, destination: Source) -> None:
+def save_parameters(
+    parameters: Any,
+    destination: Source,
+    *,
+    rename: Renaming = None,
+    exclude: Exclusion = (),
+    dtype: str | None = None,
+    format: str | None = None,
+) -> None:
     """Write a weight file, to a path or a binary file.
 
     ``parameters`` is a ``Model``, a list of shared variables, or a dictionary from paths to arrays or variables.
+    ``format`` is ``"safetensors"``, the default for a name that ends so, or else ``"bricks"``, which has checksums.
+    ``dtype`` is a type for the floats, such as ``"bfloat16"``. The other options are those of ``load_parameters``.
 
     >>> import io
     >>> file = io.BytesIO()
-    >>> save_parameters({"/linear.b": np.ones(2, "float32")}, file)
-    >>> load_parameters(file)
-    {'/linear.b': array([1., 1.], dtype=float32)}
+    >>> save_parameters({"/linear.b": np.ones(2, "float32")}, file, format="safetensors", dtype="bfloat16")
+    >>> load_parameters(file, rename={"/linear": "/head"})
+    {'/head.b': array([1., 1.], dtype=float32)}
     """
     if isinstance(parameters, str | os.PathLike):
         raise TypeError("save_parameters takes the parameters first and the file second.")
@@ -41,10 +60,23 @@ def save_parameters(parameters: Any, destination: Source) -> None:
         parameters = parameters.get_persistent_dict()
     elif not isinstance(parameters, Mapping):
         parameters = by_path(parameters)
-    arrays = {path: _array(path, value) for path, value in parameters.items()}
+    if format is None:
+        name = (
+            os.fspath(destination) if isinstance(destination, str | os.PathLike) else getattr(destination, "name", "")
+        )
+        format = "safetensors" if str(name).lower().endswith(".safetensors") else "bricks"
+    if format not in ("bricks", "safetensors"):
+        raise ValueError(f"format is 'safetensors' or 'bricks', not {format!r}.")
+    if format == "bricks" and dtype == "bfloat16":
+        raise ValueError("Only safetensors files hold bfloat16. Use a name that ends in .safetensors.")
+    arrays = {path: _array(path, value) for path, value in renamed(parameters, rename, exclude).items()}
+    arrays = arrays if dtype is None else with_floats_as(dtype, arrays)
 
     def write(file: BinaryIO) -> None:
-        write_archive(file, {"kind": "weights", "parameters": {path: path for path in arrays}}, {}, arrays)
+        if format == "safetensors":
+            write_safetensors(file, arrays)
+        else:
+            write_archive(file, {"kind": "weights", "parameters": {path: path for path in arrays}}, {}, arrays)
 
     if not isinstance(destination, str | os.PathLike):
         write(destination)
