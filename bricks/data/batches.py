@@ -316,6 +316,8 @@ class Padding(Transformer):
         try:
             lengths = np.fromiter(map(len, sequences), np.intp, len(sequences))
             steps = _joined(sequences if lengths.all() else [sequence for sequence in sequences if len(sequence)])
+            if steps.dtype.kind in "OSU":
+                raise TypeError(f"they hold {steps.dtype}")
         except (TypeError, ValueError) as error:
             raise ValueError(
                 f"Padding needs the examples of {source!r} to be sequences of numbers that differ only in length "

@@ -6,13 +6,13 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from bricks.data.optional import require
 from bricks.serialization.messages import notify
+from bricks.serialization.tables import optional
 
 
 def fetch(url: str, sha256: str, target: Path) -> None:
     """Download ``url``. The file appears at ``target`` only once it is complete and has this checksum."""
-    pooch = require("pooch", "download", "Downloading a dataset")
+    pooch = optional("pooch", "download")
     from rich import progress
     from rich.console import Console
 

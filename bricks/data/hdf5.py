@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from bricks.data.datasets import Column, IndexableDataset, checked_subset, split_names
-from bricks.data.optional import require
+from bricks.serialization.tables import optional
 
 _FIELDS = ("split", "source", "start", "stop", "available")
 
 
 def _h5py() -> Any:
-    return require("h5py", "hdf5", "H5PYDataset")
+    return optional("h5py", "hdf5")
 
 
 class H5PYDataset(IndexableDataset):

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import weakref
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import Any
@@ -120,7 +121,10 @@ class _Pass(Counted):
     """One epoch. A loader shuffles when its first item is read, so the generators are noted at that moment."""
 
     def __init__(self, stream: IterableStream, sources: Sequence[str] | None) -> None:
-        super().__init__(_items(stream, sources))
+        items = _items(stream, sources)
+        super().__init__(items)
+        # A DataLoader that is collected as part of a cycle loses its queues first, and waits seconds for each worker.
+        weakref.finalize(self, items.close)
         self.stream = stream
         self.start: list[Any] = []
 
@@ -140,7 +144,7 @@ class _Pass(Counted):
         super().load_state_dict(state)
 
 
-def _items(stream: IterableStream, sources: Sequence[str] | None) -> Iterator[Any]:
+def _items(stream: IterableStream, sources: Sequence[str] | None) -> Generator[Any, None, None]:
     for item in stream.iterable:
         named = stream.named(item)
         yield named if sources is None else tuple(named.values())

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from bricks.config import config
-from bricks.data.batches import each_example
+from bricks.data.batches import each_example, stack
 from bricks.data.iterables import as_stream
 from bricks.data.iterators import Zipped
 from bricks.data.streams import AbstractDataStream, known_sources, source_names
@@ -109,7 +109,7 @@ class Flatten(SourcewiseTransformer):
         return np.ravel(source_example)
 
     def transform_source_batch(self, source_batch: Any, source_name: str) -> Any:
-        batch = np.asarray(source_batch)
+        batch = stack(source_batch) if isinstance(source_batch, list | tuple) else np.asarray(source_batch)
         if batch.dtype.hasobject:
             raise ValueError(f"The examples of {source_name!r} differ in shape. Pad or crop them before Flatten.")
         return batch.reshape(len(batch), math.prod(batch.shape[1:]))

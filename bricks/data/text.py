@@ -44,8 +44,8 @@ class Lines(EpochIterator):
             if self.number == 1:
                 line = line.removeprefix("\ufeff")
             if line:
-                if ("\0" in line or not line.isascii()) and _MISREAD.search(line):
-                    raise self._encoding_error()
+                if ("\0" in line or not line.isascii()) and (found := _MISREAD.search(line)):
+                    raise self._encoding_error(" has a NUL" if found[0] == "\0" else "")
                 return line.removesuffix("\n")
             self.close()
             self.index, self.number, self._offset = self.index + 1, 0, 0
@@ -66,9 +66,9 @@ class Lines(EpochIterator):
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise ValueError(f"{self.place}: the compressed file is damaged ({error}).") from None
 
-    def _encoding_error(self, roughly: str = "") -> ValueError:
+    def _encoding_error(self, detail: str = "") -> ValueError:
         return ValueError(
-            f"{self.place}{roughly}: the text is not {self.encoding}. Give TextFile the file's encoding, "
+            f"{self.place}{detail}: the text is not {self.encoding}. Give TextFile the file's encoding, "
             "such as encoding='cp1252' or encoding='utf-16'."
         )
 

@@ -5,8 +5,9 @@ import struct
 import tarfile
 import threading
 from functools import partial
-from http.server import HTTPServer, SimpleHTTPRequestHandler
+from http.server import SimpleHTTPRequestHandler
 from pathlib import Path
+from socketserver import TCPServer
 
 import numpy as np
 import pytest
@@ -46,9 +47,9 @@ def mirror(published, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     for name in MNIST.checksums:
         monkeypatch.setitem(MNIST.checksums, name, hashlib.sha256((published / name).read_bytes()).hexdigest())
-    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=published)) as server:
+    with TCPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=published)) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        yield f"http://127.0.0.1:{server.server_port}/"
+        yield f"http://127.0.0.1:{server.server_address[1]}/"
         server.shutdown()
 
 
