@@ -1,15 +1,16 @@
-"""Adam (Kingma and Ba, 2015)."""
+"""Adam (Kingma and Ba, 2015), and its form with decoupled weight decay (Loshchilov and Hutter, 2019)."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from bricks import tensor as T
-from bricks.graph import ALGORITHM_BUFFER, SharedVariable, Variable, add_role, shared
+from bricks.graph import Role, SharedVariable, Variable, has_roles
+from bricks.graph.roles import as_roles
 
 from .base import Updates
-from .rules import StepRule, Steps, buffer_for, hyperparameter
+from .rules import StepRule, Steps, buffer_for, counter, hyperparameter
 
 
 class Adam(StepRule):
@@ -42,14 +43,16 @@ class Adam(StepRule):
             return super().compute_steps(previous_steps)
         return self._on_one_clock(previous_steps)
 
+    def _epsilon(self, correction: Variable) -> Variable:
+        return self.epsilon
+
     def _on_one_clock(self, previous_steps: Mapping[SharedVariable, Variable]) -> tuple[Steps, Updates]:
-        # An integer, because a float32 stops counting at 2**24.
-        time = shared(0, name="time")
-        add_role(time, ALGORITHM_BUFFER)
+        time = counter("time")
         done, beta1, beta2 = (x.astype("float64") for x in (time, self.beta1, self.beta2))
-        rate = self.learning_rate * T.sqrt(1 - beta2 ** (done + 1)) / (1 - beta1 ** (done + 1))
+        correction = T.sqrt(1 - beta2 ** (done + 1))
+        rate = self.learning_rate * correction / (1 - beta1 ** (done + 1))
         decay = beta1 * self.decay_factor**done
-        factors = [rate, decay, 1 - decay, beta2, 1 - beta2, self.epsilon]
+        factors = [rate, decay, 1 - decay, beta2, 1 - beta2, self._epsilon(correction)]
         by_dtype = {p.dtype: [factor.astype(p.dtype) for factor in factors] for p in previous_steps}
 
         steps, updates = {}, [(time, time + 1)]
@@ -60,4 +63,39 @@ class Adam(StepRule):
             new_variance = keep_variance * variance + add_variance * T.sqr(step)
             steps[parameter] = rate * new_mean / (T.sqrt(new_variance) + epsilon)
             updates += [(mean, new_mean), (variance, new_variance)]
+        return steps, updates
+
+
+class AdamW(Adam):
+    """Adam, and then a shrinkage of each parameter by ``learning_rate * weight_decay``, whatever its gradient.
+
+    As in the paper and in PyTorch, ``epsilon`` is added to the corrected root. With ``decayed_roles``, such as
+    ``[WEIGHT]``, only the parameters that have one of them shrink.
+
+    >>> rule = AdamW(3e-4, weight_decay=0.1)
+    """
+
+    def __init__(
+        self,
+        learning_rate: Any = 0.001,
+        beta1: Any = 0.9,
+        beta2: Any = 0.999,
+        epsilon: Any = 1e-8,
+        *,
+        weight_decay: Any = 0.01,
+        decayed_roles: Iterable[Role] | None = None,
+    ) -> None:
+        super().__init__(learning_rate, beta1, beta2, epsilon)
+        self.weight_decay = hyperparameter(weight_decay, "weight_decay")
+        self.decayed_roles = None if decayed_roles is None else as_roles(decayed_roles)
+
+    def _epsilon(self, correction: Variable) -> Variable:
+        return self.epsilon * correction
+
+    def _on_one_clock(self, previous_steps: Mapping[SharedVariable, Variable]) -> tuple[Steps, Updates]:
+        steps, updates = super()._on_one_clock(previous_steps)
+        shrinkage = self.learning_rate * self.weight_decay
+        for parameter in steps:
+            if self.decayed_roles is None or has_roles(parameter, self.decayed_roles):
+                steps[parameter] += shrinkage.astype(parameter.dtype) * parameter
         return steps, updates

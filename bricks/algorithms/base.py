@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
-from bricks.compile import UnusedInputError, function
+from bricks import tensor as T
+from bricks.compile import function
+from bricks.core import is_maintained
 from bricks.graph import PARAMETER, ComputationGraph, SharedVariable, Variable, has_roles
 from bricks.graph.elementwise import promoted
 
-from .feeding import Feed
+from .feeding import Feed, checked_policy
 from .state import state_by_key
 
 Updates = list[tuple[SharedVariable, Variable]]
+#: Makes further updates from the new values of the parameters.
+Follower = Callable[[dict[SharedVariable, Variable]], Updates]
 _STALE = -1
 
 
@@ -29,6 +32,11 @@ def as_updates(updates: Any) -> Updates:
     return pairs
 
 
+def only_if(condition: Variable, updates: Updates) -> Updates:
+    """Updates that change nothing unless a scalar is true."""
+    return [(target, T.switch(condition, value, target)) for target, value in updates]
+
+
 class TrainingAlgorithm(ABC):
     """What ``MainLoop`` drives."""
 
@@ -40,12 +48,16 @@ class TrainingAlgorithm(ABC):
     def process_batch(self, batch: Mapping[str, Any]) -> None:
         """Learn from a dictionary of sources."""
 
+    def finish_epoch(self) -> None:  # noqa: B027 (optional)
+        """Complete whatever waits for more batches, since the epoch has no more."""
+
 
 class UpdatesAlgorithm(TrainingAlgorithm):
     """Applies ``updates``, and those that their graphs carry, in training mode. A batch that fails changes nothing.
 
     Inputs are fed from the sources of the same names. ``on_unused_sources`` is ``"raise"``, ``"warn"`` or
-    ``"ignore"``. ``function_kwargs`` go to ``function``.
+    ``"ignore"``. ``function_kwargs`` go to ``function``. ``parameters`` are those that it trains, by default the
+    updated variables that have that role. Running statistics are maintained only for their bricks.
 
     >>> from bricks import shared, tensor as T
     >>> total = shared(0.0, name="total")
@@ -57,7 +69,7 @@ class UpdatesAlgorithm(TrainingAlgorithm):
 
     unsaved_attributes: tuple[str, ...] = (
         *("updates", "parameters", "inputs", "function", "function_kwargs"),
-        *("_carried", "_observers", "_feed", "_select", "_source_count"),
+        *("carried", "observers", "_feed", "_select", "_source_count"),
     )
 
     def __init__(
@@ -66,55 +78,73 @@ class UpdatesAlgorithm(TrainingAlgorithm):
         function_kwargs: Mapping[str, Any] | None = None,
         on_unused_sources: str = "raise",
         *,
+        parameters: Iterable[SharedVariable] | None = None,
         theano_func_kwargs: Mapping[str, Any] | None = None,
     ) -> None:
-        if on_unused_sources not in ("raise", "warn", "ignore"):
-            raise ValueError(f"on_unused_sources is 'raise', 'warn' or 'ignore', not {on_unused_sources!r}.")
         self.function_kwargs = dict(function_kwargs or theano_func_kwargs or {})
-        self.on_unused_sources = on_unused_sources
+        self.on_unused_sources = checked_policy(on_unused_sources)
         self.updates: Updates = []
-        self._carried: set[Variable] = set()
-        self._observers: dict[Callable[..., None], list[Variable]] = {}
+        #: The variables whose updates came with a graph, and may be replaced.
+        self.carried: set[Variable] = set()
+        self.observers: dict[Callable[..., None], list[Variable]] = {}
         # The number of sources in a batch that has passed the checks, so that most batches skip them.
         self._source_count = _STALE
-        self.add_updates(updates)
-        self.parameters = [x for x, _ in self.updates if has_roles(x, [PARAMETER])]
+        pairs = as_updates(updates)
+        self.parameters = [x for x, _ in pairs if has_roles(x, [PARAMETER])] if parameters is None else [*parameters]
+        self.add_updates(pairs)
 
     def add_updates(self, updates: Any) -> None:
         """Make more updates part of the step. One for a variable that the graph itself updates takes its place."""
-        merged, carried = dict(self.updates), set(self._carried)
+        merged, carried = dict(self.updates), set(self.carried)
         pairs = as_updates(updates)
         for target, value in pairs:
             if merged.get(target, value) is not value and target not in carried:
                 raise ValueError(f"{target!r} is updated twice. Combine the two updates into one expression.")
             merged[target] = value
             carried.discard(target)
-        self.updates, self._carried = list(merged.items()), carried
+        self.updates, self.carried = list(merged.items()), carried
         self._add_carried_updates([value for _, value in pairs])
 
     def _add_carried_updates(self, outputs: Iterable[Variable]) -> None:
         """Add the updates that the annotations of a graph bring, such as those of running statistics."""
-        present = dict(self.updates)
-        new = [pair for pair in as_updates(ComputationGraph(outputs).updates) if pair[0] not in present]
-        self.updates += new
-        self._carried.update(target for target, _ in new)
+        present, trained = dict(self.updates), set(self.parameters)
+        for target, value in as_updates(ComputationGraph(outputs).updates):
+            if target not in present and is_maintained(target, trained):
+                self.updates.append(self._carry(target, value))
+                self.carried.add(target)
         self._source_count = _STALE
+
+    def _carry(self, target: SharedVariable, value: Variable) -> tuple[SharedVariable, Variable]:
+        return target, value
+
+    def follow_parameters(self, follower: Follower) -> None:
+        """Whenever the parameters move, also apply the updates ``follower({parameter: its new value})``."""
+        new = dict(self.updates)
+        self.add_updates(follower({parameter: new.get(parameter, parameter) for parameter in self.parameters}))
+
+    def host_for(self, variables: Sequence[Variable]) -> UpdatesAlgorithm:
+        """The algorithm whose step should compute these variables for a monitor."""
+        return self
 
     def add_observer(self, variables: Sequence[Variable], callback: Callable[..., None]) -> None:
         """After each step, call ``callback`` with the values that the step computed for these variables."""
-        self._observers[callback] = list(variables)
+        self.observers[callback] = list(variables)
         self._add_carried_updates(variables)
 
     def state_variables(self) -> dict[str, SharedVariable]:
         """Every shared variable that the step reads or writes, under keys that later updates leave unchanged."""
-        return state_by_key([*self.parameters, *(x for pair in self.updates for x in pair), *self._observed()])
+        return state_by_key([*self.parameters, *(x for pair in self.updates for x in pair), *self._read()])
 
     def _observed(self) -> list[Variable]:
-        return [x for variables in self._observers.values() for x in variables]
+        return [x for variables in self.observers.values() for x in variables]
+
+    def _read(self) -> list[Variable]:
+        """What a batch is needed for, besides the updates."""
+        return self._observed()
 
     def initialize(self) -> None:
         """Compile the step, which is then ``self.function``."""
-        feed = Feed([*(value for _, value in self.updates), *self._observed()])
+        feed = Feed([*(value for _, value in self.updates), *self._read()])
         options: dict[str, Any] = {"name": "step", "training": True, "on_unused_input": "ignore"} | self.function_kwargs
         self.function = function(feed.inputs, self._observed(), self.updates, **options)
         self.inputs, self._feed, self._select = feed.inputs, feed, feed.select
@@ -131,20 +161,12 @@ class UpdatesAlgorithm(TrainingAlgorithm):
             raise
         if observed := self.function(*arguments):
             values = iter(observed)
-            for callback, variables in self._observers.items():
+            for callback, variables in self.observers.items():
                 callback(*islice(values, len(variables)))
 
     def _admit(self, batch: Mapping[str, Any]) -> None:
         if self._source_count == _STALE:
             self.initialize()
         self._feed.check(batch)
-        unused = [source for source in batch if source not in self._feed.names]
-        if unused and self.on_unused_sources != "ignore":
-            message = (
-                f"The batch has the sources {unused}, which the step does not use; its inputs are {self._feed.names}. "
-                "Check the cost, leave them out of the stream, or pass on_unused_sources='ignore'."
-            )
-            if self.on_unused_sources == "raise":
-                raise UnusedInputError(message)
-            warnings.warn(message, stacklevel=3)
+        self._feed.report_unused(batch, self.on_unused_sources)
         self._source_count = len(batch)

@@ -3,14 +3,24 @@
 from __future__ import annotations
 
 import difflib
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
-from bricks.compile import MissingInputError
+from bricks.compile import MissingInputError, UnusedInputError
 from bricks.compile.program import explain_use
 from bricks.graph import SharedVariable, Variable
 from bricks.graph.leaves import is_input
+
+#: What to do about a source that the step does not use, from the strictest on.
+POLICIES = ("raise", "warn", "ignore")
+
+
+def checked_policy(on_unused_sources: str) -> str:
+    if on_unused_sources not in POLICIES:
+        raise ValueError(f"on_unused_sources is 'raise', 'warn' or 'ignore', not {on_unused_sources!r}.")
+    return on_unused_sources
 
 
 def reachable_leaves(roots: Iterable[Variable]) -> Iterator[Variable]:
@@ -55,3 +65,14 @@ class Feed:
                 remedy += "Each input is fed from the source that has its name."
                 problem = f"The batch has no source {name!r}. Its sources are {list(batch)}."
                 raise MissingInputError(explain_use(x, self.results, problem, remedy)) from None
+
+    def report_unused(self, batch: Mapping[str, Any], policy: str) -> None:
+        """Raise, warn or do nothing, if the batch has a source that no input takes."""
+        if policy != "ignore" and (unused := [source for source in batch if source not in self.names]):
+            message = (
+                f"The batch has the sources {unused}, which the step does not use; its inputs are {self.names}. "
+                "Check the cost, leave them out of the stream, or pass on_unused_sources='ignore'."
+            )
+            if policy == "raise":
+                raise UnusedInputError(message)
+            warnings.warn(message, stacklevel=4)

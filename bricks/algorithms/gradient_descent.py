@@ -3,28 +3,50 @@
 from __future__ import annotations
 
 import functools
-import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from toolz import frequencies
-
 from bricks import tensor as T
-from bricks.core import parameter_path
-from bricks.graph import PARAMETER, DisconnectedInputError, SharedVariable, Variable, grad, has_roles
-from bricks.graph.dtypes import FLOATS
-from bricks.graph.gradient import fitted
-from bricks.graph.traversal import leaves
+from bricks.compile import function
+from bricks.graph import ALGORITHM_BUFFER, SharedVariable, Variable, has_roles
+from bricks.graph.gradient import as_variables
 
-from .base import UpdatesAlgorithm, as_updates
-from .rules import Scale, StepRule, require_rule
+from .accumulation import Accumulation
+from .base import Follower, Updates, UpdatesAlgorithm, as_updates, only_if
+from .channels import published
+from .clipping import total_norm
+from .costs import SumOfCosts
+from .feeding import Feed
+from .objective import Objective, names_of
+from .rules import Scale, StepRule, checked_count, counter, if_finite, require_rule
+from .scalers import find_scalers, scaled
 
 
-class GradientDescent(UpdatesAlgorithm):
+class Descent(UpdatesAlgorithm):
+    """An algorithm with an objective. Its step counts the examples, and refuses a cost that is not finite."""
+
+    unsaved_attributes: tuple[str, ...] = ("gradients",)
+
+    def __init__(self, objective: Objective, moves: Updates, check: Variable | int, **kwargs: Any) -> None:
+        self.cost, self._seen = objective.cost, counter("examples_seen", "float64")
+        updates = [*moves, (self._seen, self._seen + objective.examples() + check)]
+        super().__init__(
+            [*updates, *as_updates(kwargs.pop("updates", None))], parameters=objective.parameters, **kwargs
+        )
+        self._add_carried_updates(as_variables(self.cost))
+
+    @property
+    def examples_seen(self) -> int:
+        """The sum of what the cost's first mean has divided by: rows, or tokens under a mask."""
+        return round(float(self._seen.get_value(borrow=True)))
+
+
+class GradientDescent(Descent):
     """Minimises ``cost`` over ``parameters``, by default all those that it depends on.
 
     ``step_rule`` defaults to ``Scale(1.0)``. ``known_grads`` and ``consider_constant`` go to ``grad``. Alternatively,
-    ``gradients`` maps each parameter to a gradient of your own, and no cost is needed.
+    ``gradients`` maps each parameter to a gradient of your own, and no cost is needed. ``lr_scalers`` maps parameters
+    to factors on their steps. With ``accumulate``, so many batches make one update, as if they were one batch.
 
     >>> from bricks import shared
     >>> w, x = shared(1.0, name="w"), T.scalar("x")
@@ -35,86 +57,89 @@ class GradientDescent(UpdatesAlgorithm):
     2.0
     """
 
-    unsaved_attributes = ("gradients", "steps", "step_rule_updates")
+    unsaved_attributes = ("steps", "step_rule_updates", "channels", "_accumulation", "_moves", "_flush")
 
     def __init__(
         self,
-        cost: Variable | None = None,
+        cost: Variable | SumOfCosts | None = None,
         parameters: Any = None,
         step_rule: StepRule | None = None,
         gradients: Any = None,
         known_grads: Mapping[Variable, Any] | None = None,
         consider_constant: Iterable[Variable] | None = None,
+        *,
+        lr_scalers: Mapping[SharedVariable, Any] | None = None,
+        accumulate: int = 1,
         **kwargs: Any,
     ) -> None:
-        if not isinstance(cost, Variable | None):
-            raise TypeError(f"The cost is a symbolic scalar, not a {type(cost).__name__}.")
-        self.cost, self.step_rule = cost, Scale() if step_rule is None else require_rule(step_rule)
-        if gradients is None:
-            self.gradients = _differentiate(cost, parameters, dict(known_grads or {}), consider_constant)
-        elif known_grads or consider_constant:
-            raise ValueError("known_grads and consider_constant have no effect on gradients=. Pass them to grad.")
-        else:
-            self.gradients = _supplied(dict(gradients), parameters)
-        steps, rule_updates = self.step_rule.compute_steps(dict(self.gradients))
+        self.step_rule = Scale() if step_rule is None else require_rule(step_rule)
+        objective = Objective(cost, parameters, gradients, known_grads, consider_constant)
+        self._accumulation, self.gradients = None, objective.gradients
+        if checked_count("accumulate", accumulate) > 1:
+            self._accumulation = Accumulation(objective.gradient_terms(), accumulate)
+            self.gradients = {p: self._accumulation.gradients.get(p, p.zeros_like()) for p in objective.parameters}
+        rule = scaled(self.step_rule, find_scalers(objective.parameters, lr_scalers))
+        steps, rule_updates = rule.compute_steps(dict(self.gradients))
         if lost := [p for p in self.gradients if p not in steps]:
-            raise ValueError(f"{type(self.step_rule).__name__}.compute_steps gave no step for {_names(lost)}.")
+            raise ValueError(f"{type(self.step_rule).__name__}.compute_steps gave no step for {names_of(lost)}.")
         self.steps: dict[SharedVariable, Variable] = {p: T.as_tensor_variable(steps[p]) for p in self.gradients}
         self.step_rule_updates = as_updates(rule_updates)
+
+        self._tolerant = getattr(self.step_rule, "handles_not_finite", False)
+        #: The updates that wait for a complete group of batches.
+        self._moves: dict[SharedVariable, Variable] = {}
+        self._flush: Callable[[], Any] | None = None
         descent = [(p, p - step.astype(p.dtype)) for p, step in self.steps.items()]
-        super().__init__([*descent, *self.step_rule_updates, *as_updates(kwargs.pop("updates", None))], **kwargs)
-        self._add_carried_updates([] if cost is None else [cost])
-        self.parameters = list(self.gradients)
+        updates = self._when_due([*descent, *self.step_rule_updates])
+        updates += self._accumulation.updates if self._accumulation else []
+        check = 0 if self._tolerant else objective.finite_check(by_term=accumulate > 1)
+        super().__init__(objective, updates, check, **kwargs)
+        if self._accumulation and (names := Feed([value for _, value in self._flushing()]).names):
+            raise ValueError(f"With accumulate=, the step rule cannot read {names} from a batch. Use a schedule.")
+
+    def _when_due(self, updates: Updates) -> Updates:
+        self._moves |= dict(updates)
+        self._flush = None
+        return only_if(self._accumulation.due, updates) if self._accumulation else updates
+
+    def _carry(self, target: SharedVariable, value: Variable) -> tuple[SharedVariable, Variable]:
+        if has_roles(target, [ALGORITHM_BUFFER]):  # A schedule's clock counts updates, not batches.
+            return self._when_due([(target, value)])[0]
+        return if_finite(target, value) if self._tolerant else (target, value)
+
+    def follow_parameters(self, follower: Follower) -> None:
+        self.add_updates(self._when_due(follower({parameter: self._moves[parameter] for parameter in self.parameters})))
+
+    def _flushing(self) -> Updates:
+        assert self._accumulation is not None
+        return self._accumulation.without_batch(list(self._moves.items()))
+
+    def finish_epoch(self) -> None:
+        """Make an update from the batches accumulated so far, if there are any."""
+        if self._accumulation and self._accumulation.pending.get_value():
+            if self._flush is None:
+                options: dict[str, Any] = {"name": "flush", "training": True} | self.function_kwargs
+                self._flush = function([], updates=self._flushing(), **options)
+            self._flush()
+
+    def _per_update(self, variable: Variable, name: str | None) -> Variable:
+        """A channel to which only the batches that make an update count."""
+        channel = variable.copy(name)
+        if self._accumulation:
+            channel.tag.counts_if = self._accumulation.due
+        return channel
 
     @functools.cached_property
     def total_gradient_norm(self) -> Variable:
         """The Euclidean norm of all gradients together, to monitor."""
-        return total_norm(self.gradients.values()).copy("total_gradient_norm")
+        return self._per_update(total_norm(self.gradients.values()), "total_gradient_norm")
 
     @functools.cached_property
     def total_step_norm(self) -> Variable:
         """The Euclidean norm of all steps together, to monitor."""
-        return total_norm(self.steps.values()).copy("total_step_norm")
+        return self._per_update(total_norm(self.steps.values()), "total_step_norm")
 
-
-def total_norm(tensors: Iterable[Variable]) -> Variable:
-    return T.sqrt(functools.reduce(operator.add, [T.sqr(x).sum() for x in tensors]))
-
-
-def _names(variables: Iterable[Variable]) -> str:
-    return ", ".join(parameter_path(x) or repr(x) for x in variables)
-
-
-def _checked(parameters: Any) -> list[SharedVariable]:
-    if isinstance(parameters, Variable):
-        raise TypeError(f"parameters is a list. Write [{parameters!r}].")
-    listed = list(parameters.values() if isinstance(parameters, Mapping) else parameters)
-    if not listed:
-        raise ValueError("There are no parameters to train. Pass parameters=[...], or build the cost with bricks.")
-    for parameter in listed:
-        if not isinstance(parameter, SharedVariable) or parameter.dtype not in FLOATS:
-            raise TypeError(f"Only shared variables of floats can be trained, and {parameter!r} is not one.")
-    if repeated := [parameter for parameter, count in frequencies(listed).items() if count > 1]:
-        raise ValueError(f"{_names(repeated)} is listed more than once among the parameters.")
-    return listed
-
-
-def _differentiate(
-    cost: Variable | None, parameters: Any, known_grads: dict[Variable, Any], constants: Iterable[Variable] | None
-) -> dict[SharedVariable, Variable]:
-    if cost is None and not known_grads:
-        raise ValueError("GradientDescent needs a cost, known_grads or gradients.")
-    reached = dict.fromkeys(leaves([*([] if cost is None else [cost]), *known_grads]))
-    trained = _checked([x for x in reached if has_roles(x, [PARAMETER])] if parameters is None else parameters)
-    if unreached := [parameter for parameter in trained if parameter not in reached]:
-        raise DisconnectedInputError(
-            f"The cost does not depend on {_names(unreached)}. Leave it out of parameters, or check the cost."
-        )
-    return dict(zip(trained, grad(cost, trained, constants, known_grads=known_grads), strict=True))
-
-
-def _supplied(gradients: dict[Any, Any], parameters: Any) -> dict[SharedVariable, Variable]:
-    trained = _checked(list(gradients) if parameters is None else parameters)
-    if unmatched := [x for x in (*trained, *gradients) if x not in gradients or x not in trained]:
-        raise ValueError(f"gradients and parameters must hold the same variables, but differ in {_names(unmatched)}.")
-    return {parameter: fitted(gradients[parameter], parameter) for parameter in trained}
+    @functools.cached_property
+    def channels(self) -> list[Variable]:
+        """What the step rule publishes, to monitor."""
+        return published(self.steps.values())

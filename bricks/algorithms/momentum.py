@@ -1,4 +1,4 @@
-"""Momentum."""
+"""Momentum, plain and Nesterov's."""
 
 from __future__ import annotations
 
@@ -29,3 +29,19 @@ class Momentum(CompositeRule):
         scale, basic = Scale(learning_rate), BasicMomentum(momentum)
         super().__init__([scale, basic])
         self.learning_rate, self.momentum = scale.learning_rate, basic.momentum
+
+
+class NesterovMomentum(BasicMomentum):
+    """Momentum that looks ahead: with ``Momentum``'s new velocity, the step is ``momentum * velocity + rate * step``.
+
+    >>> rule = NesterovMomentum(0.01, 0.9)
+    """
+
+    def __init__(self, learning_rate: Any = 1.0, momentum: Any = 0.0) -> None:
+        super().__init__(momentum)
+        self.learning_rate = hyperparameter(learning_rate, "learning_rate")
+
+    def compute_step(self, parameter: SharedVariable, previous_step: Variable) -> tuple[Variable, Updates]:
+        scaled = self.learning_rate.astype(parameter.dtype) * previous_step
+        velocity, updates = super().compute_step(parameter, scaled)
+        return self.momentum.astype(parameter.dtype) * velocity + scaled, updates

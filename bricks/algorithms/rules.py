@@ -1,32 +1,39 @@
-"""What a step rule is, the state that one may keep, and the two simplest rules."""
+"""What a step rule is, the state that one may keep, and how rules combine."""
 
 from __future__ import annotations
 
+import difflib
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from bricks.core import shared_floatx, shared_floatx_zeros
-from bricks.graph import ALGORITHM_BUFFER, ALGORITHM_HYPERPARAMETER, SharedVariable, Variable, add_role
+from bricks import tensor as T
+from bricks.core import parameter_path, shared_floatx, shared_floatx_zeros
+from bricks.graph import ALGORITHM_BUFFER, ALGORITHM_HYPERPARAMETER, SharedVariable, Variable, add_role, shared
+from bricks.graph.dtypes import FLOATS
 
 from .base import Updates, as_updates
 
 Steps = dict[SharedVariable, Variable]
 
 
-def hyperparameter(value: Any, name: str, below: float = math.inf) -> Any:
+def hyperparameter(value: Any, name: str, below: float = math.inf, dtype: str | None = None) -> Any:
     """A number, at least 0 and less than ``below``, as a shared variable. A symbolic scalar is used as it is."""
     if isinstance(value, Variable) and value.ndim == 0:
-        return value
+        return value if value.name or not value.owner else value.copy(name)
     number = None if isinstance(value, Variable) else np.asarray(value)
     if number is None or number.ndim or number.dtype.kind not in "iuf":
         raise TypeError(f"{name} is a number or a symbolic scalar, not {value!r}.")
-    variable = shared_floatx(number, name)
+    variable = shared_floatx(number, name, dtype=dtype)
     if not 0 <= variable.get_value() < below:
         limit = "finite" if below == math.inf else f"less than {below} in {variable.dtype}"
-        raise ValueError(f"{name} must be at least 0 and {limit}, not {value!r}.")
+        hint = f" Did you mean {-value!r}?" if 0 < -number < below else ""
+        if hint and name == "learning_rate":
+            hint += " Steps are subtracted; to climb, negate the cost."
+        raise ValueError(f"{name} must be at least 0 and {limit}, not {value!r}.{hint}")
     add_role(variable, ALGORITHM_HYPERPARAMETER)
     return variable
 
@@ -37,6 +44,44 @@ def buffer_for(parameter: SharedVariable, name: str) -> SharedVariable:
     add_role(buffer, ALGORITHM_BUFFER)
     buffer.tag.for_parameter = parameter
     return buffer
+
+
+def checked_count(name: str, value: Any, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number from {least} up, not {value!r}.")
+    return int(value)
+
+
+def counter(name: str, dtype: str = "int64") -> SharedVariable:
+    """A scalar that starts at 0, for an algorithm to keep. It is not a float32, which stops counting at 2**24."""
+    variable = shared(np.zeros((), dtype), name)
+    add_role(variable, ALGORITHM_BUFFER)
+    return variable
+
+
+def decayed(average: Variable, value: Variable, decay: Variable) -> Variable:
+    """An exponential moving average, after it has taken in one more value."""
+    keep = decay.astype(average.dtype)
+    return keep * average + (1 - keep) * value
+
+
+def if_finite(target: SharedVariable, value: Variable) -> tuple[SharedVariable, Variable]:
+    """An update that is left out if any of its new values is NaN or infinite."""
+    return target, T.switch(T.all(T.isfinite(value)), value, target) if target.dtype in FLOATS else value
+
+
+def label_of(variable: Variable) -> str:
+    return parameter_path(variable) or repr(variable)
+
+
+def require_among(variables: Iterable[Any], known: Collection[Variable], problem: str, error: type[Exception]) -> None:
+    """Raise ``problem``, with the strangers in place of ``{}``, and suggest the known variable of the nearest name."""
+    if strangers := [label_of(x) if isinstance(x, Variable) else repr(x) for x in variables if x not in known]:
+        nearest = difflib.get_close_matches(strangers[0], [label_of(x) for x in known], n=1, cutoff=0)
+        hint = "".join(f" Did you mean {name}?" for name in nearest)
+        if nearest == strangers[:1]:
+            hint = f" There is another variable called {nearest[0]}: was the model built twice?"
+        raise error(problem.format(", ".join(strangers)) + hint)
 
 
 class StepRule:
@@ -50,6 +95,11 @@ class StepRule:
     ...         return T.sgn(previous_step), []
     >>> rule = CompositeRule([Sign(), Scale(0.01)])
     """
+
+    #: Whether the rule bounds where a step may lead. ``lr_scalers`` apply before such rules at the end of a chain.
+    constrains = False
+    #: Whether the rule copes with NaN and infinity, so that a cost that is not finite need not stop the run.
+    handles_not_finite = False
 
     def compute_step(self, parameter: SharedVariable, previous_step: Variable) -> tuple[Variable, Updates]:
         """One parameter's new step, and the updates of the rule's own state."""
@@ -74,17 +124,52 @@ def require_rule(rule: Any) -> StepRule:
 
 
 class CompositeRule(StepRule):
-    """Passes the steps through each of ``components`` in turn."""
+    """Passes the steps through each of ``components`` in turn.
+
+    With ``RemoveNotFinite`` anywhere among them, no buffer of any of them takes a value that is not finite.
+    """
 
     def __init__(self, components: Iterable[StepRule]) -> None:
         self.components = [require_rule(rule) for rule in components]
+        self.constrains = all(getattr(rule, "constrains", False) for rule in self.components)
+        self.handles_not_finite = any(getattr(rule, "handles_not_finite", False) for rule in self.components)
 
     def compute_steps(self, previous_steps: Mapping[SharedVariable, Variable]) -> tuple[Steps, Updates]:
         steps, updates = dict(previous_steps), []
         for rule in self.components:
             steps, more = rule.compute_steps(steps)
             updates += as_updates(more)
-        return steps, updates
+        return steps, [if_finite(*pair) for pair in updates] if self.handles_not_finite else updates
+
+
+class Wrapper(StepRule):
+    """A rule that does something around another one, ``step_rule``."""
+
+    def __init__(self, step_rule: StepRule) -> None:
+        self.step_rule = require_rule(step_rule)
+        self.constrains = getattr(step_rule, "constrains", False)
+        self.handles_not_finite = getattr(step_rule, "handles_not_finite", False)
+
+
+class Restrict(Wrapper):
+    """Applies ``step_rule`` to ``variables`` only. The other parameters' steps pass unchanged.
+
+    >>> biases = [shared_floatx_zeros(3, "b")]
+    >>> rule = CompositeRule([Scale(0.1), Restrict(Scale(2), biases)])
+    """
+
+    def __init__(self, step_rule: StepRule, variables: Iterable[SharedVariable]) -> None:
+        super().__init__(step_rule)
+        if isinstance(variables, Variable):
+            raise TypeError(f"variables is a list. Write [{variables!r}].")
+        self.variables = list(variables.values() if isinstance(variables, Mapping) else variables)
+
+    def compute_steps(self, previous_steps: Mapping[SharedVariable, Variable]) -> tuple[Steps, Updates]:
+        chosen = {parameter: step for parameter, step in previous_steps.items() if parameter in self.variables}
+        if not chosen:
+            require_among(self.variables, previous_steps, "Restrict names only {}, which is not trained.", ValueError)
+        steps, updates = self.step_rule.compute_steps(chosen) if chosen else ({}, [])
+        return {**previous_steps, **steps}, updates
 
 
 class Scale(StepRule):

@@ -1,13 +1,13 @@
 """How the values that a variable takes on many batches become one.
 
 Each function gives a copy of a variable that says how to aggregate it. A variable that does not say is averaged over
-examples, or, if it depends on no data, reported with its latest value.
+examples, or, if it depends on no data or random numbers, reported with its latest value.
 """
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -15,10 +15,13 @@ import numpy as np
 
 from bricks import tensor as T
 from bricks.algorithms.base import Updates, as_updates
+from bricks.algorithms.objective import as_total
 from bricks.compile import function
-from bricks.graph import ComputationGraph, ShapeError, SharedVariable, Variable, shared
-from bricks.graph.counts import mean_terms
+from bricks.graph import RANDOM_STATE, ShapeError, SharedVariable, Variable, has_roles, shared
+from bricks.graph.counts import Term, mean_terms
 from bricks.graph.dtypes import FLOATS
+from bricks.graph.leaves import is_input
+from bricks.graph.traversal import leaves
 
 __all__ = [
     "AggregationScheme",
@@ -114,7 +117,7 @@ _FOLDS: dict[str, tuple[Callable[..., Variable], Callable[..., Any], float, int]
 }
 
 
-class _Folds(MonitoredQuantity):
+class Folds(MonitoredQuantity):
     """Some values, each folded over batches in 64 bits, and a function that makes the result of them.
 
     A value of fixed shape is folded inside the compiled function. One whose shape is open has to come out to Python.
@@ -128,7 +131,7 @@ class _Folds(MonitoredQuantity):
         wide = {key: (fold, x.astype("float64" if x.dtype in FLOATS else "int64")) for key, (fold, x) in values.items()}
         self._result, self._folded = result, dict[str, Any]()
         self._stored: dict[str, SharedVariable] = {}
-        self._starts: list[tuple[np.ndarray, float]] = []
+        self._starts: list[tuple[SharedVariable, np.ndarray]] = []
         self._streamed: dict[str, str] = {}
         updates: Updates = []
         for key, (fold, x) in wide.items():
@@ -138,15 +141,15 @@ class _Folds(MonitoredQuantity):
             symbolic, _, *starts = _FOLDS[fold]
             start = starts[x.dtype not in FLOATS]
             store = self._stored[key] = shared(np.full(x.dims, start, x.dtype), key, broadcastable=x.broadcastable)
-            self._starts.append((store.storage, start))
+            self._starts.append((store, store.get_value()))
             updates.append((store, symbolic(store, x)))
         super().__init__([wide[key][1] for key in self._streamed], name)
         self.accumulation_updates = updates
 
     def initialize(self) -> None:
         self._folded = {}
-        for storage, start in self._starts:
-            storage.fill(start)
+        for store, start in self._starts:
+            store.set_value(start)
 
     def aggregate(self, *values: np.ndarray) -> None:
         for (key, fold), value in zip(self._streamed.items(), values, strict=True):
@@ -188,17 +191,25 @@ def _plain(value: Any) -> Any:
 
 
 def _folded(fold: str, variable: Variable) -> MonitoredQuantity:
-    return _Folds(variable.name, {fold: (fold, variable)}, lambda folded: folded[fold])
+    return Folds(variable.name, {fold: (fold, variable)}, lambda folded: folded[fold])
+
+
+def versions(variable: Variable) -> Iterator[Variable]:
+    """A variable, and those that it is a copy of."""
+    yield variable
+    while variable.owner and variable.owner.primitive.name == "tag":
+        yield (variable := variable.owner.inputs[0])
 
 
 def _over_examples(variable: Variable) -> MonitoredQuantity:
     values: dict[str, tuple[str, Variable]] = {}
-    terms = mean_terms(variable)
+    # While gradients accumulate, their norm counts only on the batches that make an update.
+    conditions = [x.tag.counts_if for x in versions(variable) if hasattr(x.tag, "counts_if")]
+    terms = [Term(variable, conditions[0].astype("int64"))] if conditions else mean_terms(variable)
     for i, (value, count) in enumerate(terms):
         total = value.astype("float64")
         if count is not None:
-            # A batch with nothing in it has a mean of NaN, and must not spoil the others.
-            values[f"last{i}"], total = ("last", total), T.switch(T.eq(count, 0), 0, total * count)
+            values[f"last{i}"], total = ("last", total), as_total(total, count)
         values |= {f"total{i}": ("sum", total), f"count{i}": ("sum", T.constant(1) if count is None else count)}
 
     def result(folded: dict[str, Any]) -> Any:
@@ -208,7 +219,7 @@ def _over_examples(variable: Variable) -> MonitoredQuantity:
         ]
         return np.sum(means, axis=0)
 
-    return _Folds(variable.name, values, result)
+    return Folds(variable.name, values, result)
 
 
 def _ratio(quotient: Variable) -> MonitoredQuantity:
@@ -218,22 +229,19 @@ def _ratio(quotient: Variable) -> MonitoredQuantity:
 
     assert quotient.owner is not None
     numerator, denominator = quotient.owner.inputs
-    return _Folds(quotient.name, {"numerator": ("sum", numerator), "denominator": ("sum", denominator)}, result)
+    return Folds(quotient.name, {"numerator": ("sum", numerator), "denominator": ("sum", denominator)}, result)
 
 
 def aggregator_for(variable: Variable) -> MonitoredQuantity:
     """What aggregates a variable: its own choice, which copies of it keep, or else the default."""
-    x = variable
-    while True:
+    for x in versions(variable):
         if hasattr(x.tag, "aggregation_scheme"):
             return x.tag.aggregation_scheme.get_aggregator()
         # This is a function of the variable and holds none itself, so it stays right when the graph is rewritten.
         if hasattr(x.tag, "aggregation"):
             return x.tag.aggregation(x)
-        if not (x.owner and x.owner.primitive.name == "tag"):
-            break
-        x = x.owner.inputs[0]
-    return _over_examples(variable) if ComputationGraph([]).has_inputs(variable) else _folded("last", variable)
+    varies = any(is_input(x) or has_roles(x, [RANDOM_STATE]) for x in leaves([variable]))
+    return _over_examples(variable) if varies else _folded("last", variable)
 
 
 def _aggregated(variable: Variable, aggregation: Callable[[Variable], MonitoredQuantity]) -> Variable:

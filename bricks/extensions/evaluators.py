@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any
 
 import numpy as np
+from toolz import groupby
 
 from bricks import tensor as T
 from bricks.algorithms.base import Updates, as_updates
@@ -26,41 +27,45 @@ class Channels:
     """
 
     def __init__(self, variables: Iterable[Any], record_name: Callable[[str], str] = str) -> None:
-        if isinstance(variables, Variable | MonitoredQuantity):
-            raise TypeError(f"The channels to monitor are a list. Write [{variables.name or 'variable'}].")
-        self.variables = list(variables)
-        self.names = _names(self.variables)
+        self._by_name = by_name(variables)
+        self.names, self.variables = list(self._by_name), list(self._by_name.values())
         self._quantities = {
-            name: aggregator_for(x) if isinstance(x, Variable) else x
-            for name, x in zip(self.names, self.variables, strict=True)
+            name: aggregator_for(x) if isinstance(x, Variable) else x for name, x in self._by_name.items()
         }
         # Each channel counts its own batches, since one may join a run that is under way.
         self._batches = {name: shared(0, "batches") for name in self.names}
         self._streamed = [q for q in self._quantities.values() if q.requires or not q.accumulation_updates]
-        self.requires = [x for quantity in self._streamed for x in quantity.requires]
-        self.updates: Updates = []
+        self._updates: dict[str, Updates] = {}
         for name, quantity in self._quantities.items():
             quantity.name, batches = name, self._batches[name]
-            updates = [(batches, batches + 1), *quantity.accumulation_updates]
+            updates = self._updates[name] = [(batches, batches + 1), *quantity.accumulation_updates]
             for key, target in state_by_key(target for target, _ in updates).items():
                 target.name = f"{record_name(name)}:{key}"
-            self.updates += updates
-        if self._streamed and not self.requires:
-            self.requires = [T.constant(0)]  # A function that has no results does not call back.
+        self.updates = [pair for updates in self._updates.values() for pair in updates]
+        self.requires = _requirements(self._streamed)
+
+    def add_to(self, algorithm: Any) -> None:
+        """Make the aggregation part of an algorithm's step; of several steps, part of the one that suits a channel."""
+        find_host = getattr(algorithm, "host_for", lambda variables: algorithm)
+        sources = {name: [x] if isinstance(x, Variable) else x.requires for name, x in self._by_name.items()}
+        for names in groupby(lambda name: id(find_host(sources[name])), self.names).values():
+            host = find_host(sources[names[0]])
+            host.add_updates([pair for name in names for pair in self._updates[name]])
+            if streamed := [quantity for quantity in self._streamed if quantity.name in names]:
+                host.add_observer(_requirements(streamed), partial(_aggregate, streamed))
 
     def reset(self) -> None:
         for name, quantity in self._quantities.items():
-            self._batches[name].storage.fill(0)
+            self._batches[name].set_value(0)
             quantity.initialize()
 
     def aggregate(self, *values: np.ndarray) -> None:
-        remaining = iter(values)
-        for quantity in self._streamed:
-            quantity.aggregate(*islice(remaining, len(quantity.requires)))
+        _aggregate(self._streamed, *values)
 
     def read(self) -> dict[str, Any]:
         """The value of each channel that has seen a batch since it was reset."""
-        return {name: q.get_aggregated_value() for name, q in self._quantities.items() if self._batches[name].storage}
+        seen = [name for name, batches in self._batches.items() if batches.get_value(borrow=True)]
+        return {name: self._quantities[name].get_aggregated_value() for name in seen}
 
     def release(self) -> None:
         """Drop the batches that were kept for variables. A user's quantity stays as it is, for them to look at."""
@@ -86,23 +91,39 @@ class Channels:
                 target.set_value(saved)
 
 
-def _names(variables: list[Any]) -> list[str]:
-    names: list[str] = []
+def _requirements(quantities: list[MonitoredQuantity]) -> list[Variable]:
+    requires = [x for quantity in quantities for x in quantity.requires]
+    return [T.constant(0)] if quantities and not requires else requires  # A function without results never calls back.
+
+
+def _aggregate(quantities: list[MonitoredQuantity], *values: np.ndarray) -> None:
+    remaining = iter(values)
+    for quantity in quantities:
+        quantity.aggregate(*islice(remaining, len(quantity.requires)))
+
+
+def by_name(variables: Iterable[Any], last_wins: bool = False) -> dict[str, Any]:
+    """Checked channels by their names, which must differ unless the last of a name wins."""
+    if isinstance(variables, Variable | MonitoredQuantity):
+        raise TypeError(f"The channels to monitor are a list. Write [{variables.name or 'variable'}].")
+    found: dict[str, Any] = {}
     for x in variables:
         if not isinstance(x, Variable | MonitoredQuantity):
-            raise TypeError(f"A channel is a symbolic variable or a MonitoredQuantity, and {x!r} is neither.")
+            hint = " Use its .channels." if hasattr(x, "channels") else ""
+            raise TypeError(f"A channel is a symbolic variable or a MonitoredQuantity, and {x!r} is neither.{hint}")
         if not x.name:
             raise ValueError(f"The channel {x!r} has no name to be logged under. Give it one, as in x.copy('cost').")
-        if x.name in names:
+        if x.name in found and not last_wins:
             raise ValueError(f"Two channels are called {x.name!r}. Rename one, as in x.copy('other_name').")
-        names.append(x.name)
-    return names
+        found[x.name] = x
+    return found
 
 
 class DatasetEvaluator:
     """Aggregates variables and ``MonitoredQuantity`` objects over an epoch of a stream, in inference mode.
 
-    ``updates`` are applied on each batch, for example to carry a recurrent state along.
+    ``updates`` are applied on each batch, for example to carry a recurrent state along. With ``averaging``, a
+    ``ParameterAveraging``, its averages stand in for the parameters.
 
     >>> from bricks.data import DataStream, IndexableDataset, SequentialScheme
     >>> stream = DataStream(IndexableDataset({"x": np.arange(5)}), iteration_scheme=SequentialScheme(5, 2))
@@ -110,10 +131,10 @@ class DatasetEvaluator:
     {'mean': 2.0}
     """
 
-    unsaved_attributes = ("updates", "_step")
+    unsaved_attributes = ("updates", "_step", "_givens")
 
-    def __init__(self, variables: Iterable[Any], updates: Any = None) -> None:
-        self.updates = as_updates(updates)
+    def __init__(self, variables: Iterable[Any], updates: Any = None, *, averaging: Any = None) -> None:
+        self.updates, self._givens = as_updates(updates), None if averaging is None else averaging.averages
         self.channels = Channels(variables)
         # Through this, checkpoints find the variables that the updates carry from one evaluation to the next.
         self._updated = ComputationGraph(x for pair in self.updates for x in pair)
@@ -122,7 +143,8 @@ class DatasetEvaluator:
     def _step(self) -> tuple[Feed, Callable[..., list[np.ndarray]]]:
         updates, requires = [*self.channels.updates, *self.updates], self.channels.requires
         feed = Feed([*(value for _, value in updates), *requires])
-        return feed, function(feed.inputs, requires, updates, name="evaluate", training=False, on_unused_input="ignore")
+        options: dict[str, Any] = {"name": "evaluate", "training": False, "on_unused_input": "ignore"}
+        return feed, function(feed.inputs, requires, updates, self._givens, **options)
 
     def evaluate(self, data_stream: Any) -> dict[str, Any]:
         """The value of each channel, by name. If none depends on data, the stream is not read and may be ``None``."""

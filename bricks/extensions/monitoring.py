@@ -3,21 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
+from itertools import combinations
 from typing import Any
 
 from bricks.extensions.aggregation import MonitoredQuantity
 from bricks.extensions.base import SimpleExtension, TrainingExtension
-from bricks.extensions.evaluators import Channels, DatasetEvaluator
+from bricks.extensions.evaluators import Channels, DatasetEvaluator, by_name
+from bricks.extensions.records import unknown
 from bricks.loop import TrainingLog
+
+_ON_CONFLICT = ("error", "keep_history", "overwrite")
 
 
 class MonitoringExtension(TrainingExtension):
-    """Logs records under their names, joined to ``prefix`` and ``suffix`` by underscores."""
+    """Logs records under their names, joined to ``prefix`` and ``suffix`` by underscores.
+
+    A name that another monitor logs too is an error, unless ``on_conflict`` lets this one take it over: with
+    ``"keep_history"`` the records so far stay in the log, and with ``"overwrite"`` they go.
+    """
 
     SEPARATOR = "_"
-    unsaved_attributes: tuple[str, ...] = ("prefix", "suffix", "variables")
-    #: The channels that this extension logs. No other in the main loop may log one under the same full name.
+    unsaved_attributes: tuple[str, ...] = ("prefix", "suffix", "variables", "on_conflict", "_given_up")
+    #: The channels that this extension logs.
     variables: Iterable[Any] = ()
+    on_conflict = "error"
+    _given_up: frozenset[str] = frozenset()
+    _has_overwritten = False
 
     def __init__(self, prefix: str | None = None, suffix: str | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -28,36 +39,58 @@ class MonitoringExtension(TrainingExtension):
         name = variable if isinstance(variable, str) else variable.name
         return self.SEPARATOR.join(part for part in (self.prefix, name, self.suffix) if part)
 
-    def add_records(self, log: TrainingLog, record_tuples: Iterable[tuple[str, Any]]) -> None:
-        """Write (name, value) pairs to the current row."""
-        row = log.current_row
-        for name, value in record_tuples:
-            row[self.record_name(name)] = value
+    def _own_names(self) -> set[str]:
+        return set(map(self.record_name, self.variables)) - self._given_up
 
     def logged_names(self) -> Collection[str] | None:
-        others = super().logged_names()
-        return None if others is None else [self.record_name(x) for x in self.variables]
+        return None if super().logged_names() is None else self._own_names()
+
+    def add_records(self, log: TrainingLog, record_tuples: Iterable[tuple[str, Any]]) -> None:
+        """Write (name, value) pairs to the current row."""
+        if self.on_conflict == "overwrite" and not self._has_overwritten:
+            for name in self._own_names():
+                log.status.pop(f"best_{name}", None)
+                for row in list(log.values()):
+                    row.pop(name, None)
+            self._has_overwritten = True
+        row = log.current_row
+        for name, value in record_tuples:
+            if (full_name := self.record_name(name)) not in self._given_up:
+                row[full_name] = value
+
+    def _configure(self, variables: Iterable[Any], prefix: str | None, suffix: str | None, on_conflict: str) -> None:
+        if on_conflict not in _ON_CONFLICT:
+            raise ValueError(f"{self.name}: {unknown('choice for on_conflict', on_conflict, _ON_CONFLICT)}")
+        self.prefix, self.suffix, self.on_conflict = prefix, suffix, on_conflict
+        self.variables = list(by_name(variables, last_wins=on_conflict != "error").values())
 
     def _require_own_channels(self) -> None:
-        own = set(map(self.record_name, self.variables))
-        for other in (member for extension in self.main_loop.extensions for member in extension.members()):
-            if not isinstance(other, MonitoringExtension) or other is self:
-                continue
-            if clashes := sorted(own.intersection(map(other.record_name, other.variables))):
-                raise ValueError(
-                    f"{self.name} and {other.name} both log {', '.join(map(repr, clashes))}. "
-                    "Give each monitor its own prefix=, such as 'train' and 'valid'."
-                )
+        members = [member for extension in self.main_loop.extensions for member in extension.members()]
+        monitors = [member for member in members if isinstance(member, MonitoringExtension)]
+        for first, second in combinations(monitors, 2):
+            if clashes := sorted(first._own_names() & second._own_names()):
+                if first.on_conflict == second.on_conflict == "error":
+                    raise ValueError(
+                        f"{first.name} and {second.name} both log {', '.join(map(repr, clashes))}. Give each monitor "
+                        "its own prefix=, such as 'train' and 'valid', or let one take over with on_conflict=."
+                    )
+                loser = second if second.on_conflict == "error" else first
+                loser._given_up = loser._given_up.union(clashes)
             # An evaluation would wipe what the quantity has gathered from the training batches.
-            for x in self.variables if isinstance(self, TrainingDataMonitoring) else ():
-                if isinstance(x, MonitoredQuantity) and any(x is theirs for theirs in other.variables):
-                    raise ValueError(f"{self.name} and {other.name} share the quantity {x.name!r}. Make one for each.")
+            if isinstance(first, TrainingDataMonitoring) or isinstance(second, TrainingDataMonitoring):
+                for x in first.variables:
+                    if isinstance(x, MonitoredQuantity) and any(x is theirs for theirs in second.variables):
+                        problem = f"{first.name} and {second.name} share the quantity {x.name!r}."
+                        raise ValueError(f"{problem} Make one for each.")
 
 
 class DataStreamMonitoring(SimpleExtension, MonitoringExtension):
-    """Evaluates channels on an epoch of ``data_stream``, by default before the first epoch and after each one."""
+    """Evaluates channels on an epoch of ``data_stream``, by default before the first epoch and after each one.
 
-    unsaved_attributes = ("postponable",)
+    With ``averaging``, a ``ParameterAveraging``, its averages stand in for the parameters.
+    """
+
+    unsaved_attributes = ("postponable", "_averaging")
 
     def __init__(
         self,
@@ -67,19 +100,23 @@ class DataStreamMonitoring(SimpleExtension, MonitoringExtension):
         *,
         prefix: str | None = None,
         suffix: str | None = None,
+        averaging: Any = None,
+        on_conflict: str = "error",
         **kwargs: Any,
     ) -> None:
         kwargs.setdefault("after_epoch", True)
         kwargs.setdefault("before_first_epoch", True)
         super().__init__(**kwargs)
-        self.prefix, self.suffix, self.data_stream = prefix, suffix, data_stream
-        self._evaluator = DatasetEvaluator(variables, updates)
-        self.variables = self._evaluator.channels.variables
+        self._configure(variables, prefix, suffix, on_conflict)
+        self.data_stream, self._averaging = data_stream, averaging
+        self._evaluator = DatasetEvaluator(self.variables, updates, averaging=averaging)
         # An evaluation that updates variables cannot be abandoned half-way.
         self.postponable = not self._evaluator.updates
 
     def before_training(self) -> None:
         self._require_own_channels()
+        if self._averaging is not None:
+            self._averaging.require_in(self.main_loop)
 
     def do(self, which_callback: str, *args: Any) -> None:
         self.add_records(self.main_loop.log, self._evaluator.evaluate(self.data_stream).items())
@@ -92,14 +129,19 @@ class TrainingDataMonitoring(SimpleExtension, MonitoringExtension):
     """
 
     def __init__(
-        self, variables: Iterable[Any], *, prefix: str | None = None, suffix: str | None = None, **kwargs: Any
+        self,
+        variables: Iterable[Any],
+        *,
+        prefix: str | None = None,
+        suffix: str | None = None,
+        on_conflict: str = "error",
+        **kwargs: Any,
     ) -> None:
         if kwargs.keys() <= {"name"}:
             kwargs["after_epoch"] = True
         super().__init__(**kwargs)
-        self.prefix, self.suffix = prefix, suffix
-        self._channels = Channels(variables, self.record_name)
-        self.variables = self._channels.variables
+        self._configure(variables, prefix, suffix, on_conflict)
+        self._channels = Channels(self.variables, self.record_name)
 
     def before_training(self) -> None:
         self._require_own_channels()
@@ -110,9 +152,7 @@ class TrainingDataMonitoring(SimpleExtension, MonitoringExtension):
                     f"{self.name} needs an algorithm with {method}, which {type(algorithm).__name__} lacks. "
                     "Derive it from UpdatesAlgorithm, or use DataStreamMonitoring."
                 )
-        algorithm.add_updates(channels.updates)
-        if channels.requires:
-            algorithm.add_observer(channels.requires, channels.aggregate)
+        channels.add_to(algorithm)
         channels.reset()
 
     def do(self, which_callback: str, *args: Any) -> None:

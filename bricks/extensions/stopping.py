@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Callable, Collection
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
+from bricks.algorithms.rules import checked_count
 from bricks.extensions.base import CompositeExtension, SimpleExtension
 from bricks.extensions.checkpoint import Checkpoint
 from bricks.extensions.records import OnLogRecord, checked_name, require_record
@@ -59,12 +59,6 @@ def _checked_choice(choose_best: Any) -> Choice:
     if not callable(choose_best):
         raise TypeError(f"choose_best is a function of two values, such as min or max, not {choose_best!r}.")
     return choose_best
-
-
-def _checked_count(name: str, value: Any, least: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise ValueError(f"{name} must be a whole number from {least} up, not {value!r}.")
-    return int(value)
 
 
 class TrackTheBest(_Watcher):
@@ -119,7 +113,7 @@ class FinishIfNoImprovementAfter(_Watcher):
             raise ValueError("Say how long to wait for an improvement with either iterations= or epochs=.")
         super().__init__(notification_name, **kwargs)
         self.notification_name, self.unit = notification_name, "iterations" if epochs is None else "epochs"
-        self.patience = _checked_count(self.unit, iterations if epochs is None else epochs, 1)
+        self.patience = checked_count(self.unit, iterations if epochs is None else epochs, 1)
         self.patience_log_record = patience_log_record or f"{notification_name}_patience_{self.unit}"
         self.last_best: int | None = None
         self.waited = 0
@@ -152,13 +146,14 @@ class FinishIfNoImprovementAfter(_Watcher):
 class EarlyStopping(CompositeExtension):
     """``TrackTheBest`` and ``FinishIfNoImprovementAfter`` together, which also saves the run at each new best.
 
-    That goes to ``checkpoint_filename``, through ``checkpoint_extension`` if one is given.
+    That goes to ``checkpoint_filename``, through ``checkpoint_extension`` if one is given. With ``averaging``, a
+    ``ParameterAveraging``, ``load_parameters`` gives its averages from that file.
 
     >>> stopping = EarlyStopping("valid_cost", checkpoint_filename="best.bricks", epochs=5)
     """
 
     # The sub-extensions are saved as such. The checkpoint may be the main loop's own.
-    unsaved_attributes = ("checkpoint_extension",)
+    unsaved_attributes = ("_checkpoints", "_averaging")
 
     def __init__(
         self,
@@ -169,6 +164,8 @@ class EarlyStopping(CompositeExtension):
         choose_best: Choice = min,
         iterations: int | None = None,
         epochs: int | None = None,
+        *,
+        averaging: Any = None,
         name: str | None = None,
         **triggers: Any,
     ) -> None:
@@ -177,18 +174,25 @@ class EarlyStopping(CompositeExtension):
         stopper = FinishIfNoImprovementAfter(tracker.notification_name, iterations, epochs, **triggers)
         super().__init__([tracker, stopper], name=name)
         self.record_name, self.notification_name = record_name, tracker.notification_name
+        given = checkpoint_extension
         if checkpoint_filename is not None:
-            checkpoint_extension = checkpoint_extension or Checkpoint(checkpoint_filename, after_training=False)
+            if checkpoint_extension is None or averaging is not None:
+                parameters = None if averaging is None else averaging.variables
+                checkpoint_extension = Checkpoint(checkpoint_filename, parameters, after_training=False, name="Best")
             events = dict.fromkeys([*_WRITING_EVENTS, *tracker._conditions])
             checkpoint_extension.add_condition([*events], OnLogRecord(self.notification_name), (checkpoint_filename,))
-        elif checkpoint_extension is not None:
-            raise ValueError("Say where checkpoint_extension is to save the best model, with checkpoint_filename=.")
-        self.checkpoint_extension = checkpoint_extension
+        elif checkpoint_extension is not None or averaging is not None:
+            raise ValueError("Say where to save the best model, with checkpoint_filename=.")
+        self._checkpoints = [x for x in dict.fromkeys([given, checkpoint_extension]) if x is not None]
+        self._averaging = averaging
+
+    def before_training(self) -> None:
+        if self._averaging is not None:
+            self._averaging.require_in(self.main_loop)
 
     def _attach(self, main_loop: MainLoop) -> None:
-        checkpoint, members = self.checkpoint_extension, [m for e in main_loop.extensions for m in e.members()]
-        if checkpoint is not None and checkpoint not in members:
-            self.sub_extensions.append(checkpoint)
+        members = [member for extension in main_loop.extensions for member in extension.members()]
+        self.sub_extensions += [checkpoint for checkpoint in self._checkpoints if checkpoint not in members]
         super()._attach(main_loop)
 
 
@@ -227,7 +231,7 @@ class ReduceOnPlateau(_Watcher):
                 f"not {factor!r}, {threshold!r} and {minimum!r}."
             )
         self.parameter, self.factor, self.threshold, self.minimum = parameter, factor, threshold, minimum
-        self.patience, self.cooldown = _checked_count("patience", patience, 1), _checked_count("cooldown", cooldown, 0)
+        self.patience, self.cooldown = checked_count("patience", patience, 1), checked_count("cooldown", cooldown, 0)
         self.choose_best = _checked_choice(choose_best)
         self.notification_name = f"{parameter.name or 'rate'}_reduced_to"
         self.best: Any = None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import NamedTuple
 
 from .dtypes import FLOATS
@@ -33,11 +33,12 @@ class Term(NamedTuple):
     count: Variable | None  # type: ignore[assignment]
 
 
-def mean_terms(variable: Variable) -> list[Term]:
+def mean_terms(variable: Variable, whole: Container[Variable] = ()) -> list[Term]:
     """Split a variable into terms that add up to it, one for each count that its parts are divided by.
 
     A count is a size that depends on the data, or a scalar sum such as that of a mask. Over several batches, the
-    right value is the sum over terms of ``sum(value * count) / sum(count)``.
+    right value is the sum over terms of ``sum(value * count) / sum(count)``. The terms' gradients add up too. For
+    that, a variable in ``whole`` or with a custom gradient is never taken apart.
 
     >>> from bricks import shared, tensor as T
     >>> losses, weight = T.vector("losses"), shared(2.0)
@@ -45,7 +46,7 @@ def mean_terms(variable: Variable) -> list[Term]:
     >>> int(mean.count.eval({losses: [1, 2, 3]})), penalty.count
     (3, None)
     """
-    analysis = _Analysis()
+    analysis = _Analysis(whole)
     for node in sorted_nodes([variable]):
         with derived_from(node.origin):
             analysis.visit(node)
@@ -72,7 +73,8 @@ def _operation(x: Variable) -> tuple[str | None, tuple[Variable, ...]]:
 class _Analysis:
     """Follows means forward through the operations that are linear in them. Any other makes a single plain term."""
 
-    def __init__(self) -> None:
+    def __init__(self, whole: Container[Variable]) -> None:
+        self._whole = whole
         self._from_data: set[Variable] = set()
         self._parts: dict[Variable, Parts] = {}
         self._sizes: dict[Dim, Variable] = {}
@@ -92,16 +94,20 @@ class _Analysis:
         if not any(map(self.varies, node.inputs)):
             return
         self._from_data.update(y for y in node.outputs if not isinstance(y.formula, int))
-        if node.output.dtype in FLOATS and (parts := self._split(node)) and any(parts):
-            self._parts[node.output] = parts
+        y = node.output
+        if y.dtype in FLOATS and (parts := self._split(node)) and (counts := [count for count in parts if count]):
+            if y not in self._whole and node.primitive.name != "custom_gradient":
+                self._parts[y] = parts
+            elif len(counts) == 1:
+                self._parts[y] = {counts[0]: y}
 
     def _split(self, node: Node) -> Parts | None:
         y = node.output
         name, inputs = _operation(y)
+        if name in _LINEAR or name in ("sum", "cast", "stop_gradient"):
+            return self._mapped(y, inputs[0], lambda part: node.primitive(part, *inputs[1:], **node.params))
         if name in _IDENTITIES:
             return self._mapped(y, inputs[0], lambda part: part)
-        if name in _LINEAR or name in ("sum", "cast"):
-            return self._mapped(y, inputs[0], lambda part: node.primitive(part, *inputs[1:], **node.params))
         if name in ("add", "sub"):
             return self._added(y, inputs[0], inputs[1], subtract=name == "sub")
         if name == "true_div":

@@ -91,7 +91,8 @@ def test_known_gradients_and_constants_shape_the_step():
 def test_a_cost_divided_by_a_size_keeps_the_step_in_float32():
     w, x = shared(np.ones(2, "float32"), "w"), T.matrix("x")
     algorithm = GradientDescent(cost=(x @ w).sum() / x.shape[0], parameters=[w], step_rule=Momentum(0.1, 0.9))
-    assert {v.dtype for v in (algorithm.cost, algorithm.gradients[w], *dict(algorithm.updates).values())} == {"float32"}
+    moved = [new for target, new in algorithm.updates if target.ndim]
+    assert {v.dtype for v in (algorithm.cost, algorithm.gradients[w], *moved)} == {"float32"}
 
 
 class Counter(Brick):
@@ -129,7 +130,7 @@ def test_state_keys_are_paths_and_do_not_shift_when_updates_are_added():
     before = algorithm.state_variables()
     assert set(before) == {
         *("/linear.W", "/linear.W:mean", "/linear.W:variance", "time", "shared", "shared#2", "shared#3"),
-        *("learning_rate", "beta1", "beta2", "epsilon", "decay_factor"),
+        *("learning_rate", "beta1", "beta2", "epsilon", "decay_factor", "examples_seen"),
     }
     assert {stream, inner, written} <= set(before.values())
     late = shared(0.0)
@@ -141,7 +142,7 @@ def test_parameters_that_cannot_be_trained_are_explained():
     used, unused = Linear(1, 1, name="used"), Linear(1, 1, name="unused")
     cost = used.apply(T.matrix("x")).sum()
     everything = Model([cost, unused.apply(T.matrix("x"))]).get_parameter_dict()
-    with pytest.raises(DisconnectedInputError, match=r"/unused.W, /unused.b"):
+    with pytest.raises(DisconnectedInputError, match=r"/unused.W, /unused.b.* Did you mean /used.W"):
         GradientDescent(cost=cost, parameters=everything)
     with pytest.raises(ValueError, match=r"/used.W is listed more than once"):
         GradientDescent(cost=cost, parameters=[used.W, used.W])

@@ -5,7 +5,7 @@ import signal
 import numpy as np
 import pytest
 
-from bricks import MainLoop, Model, shared, tensor as T
+from bricks import MainLoop, Model, RandomStreams, shared, tensor as T
 from bricks.algorithms import Adam, GradientDescent, Scale, UpdatesAlgorithm
 from bricks.compile import MissingInputError
 from bricks.data import DataStream, IndexableDataset, SequentialScheme, ShuffledScheme
@@ -108,6 +108,11 @@ def test_each_term_is_weighed_by_its_own_count_and_empty_masks_do_no_harm():
     )
     assert evaluator.evaluate(stream(2, x=LOSSES, mask=[0, 0, 1, 1, 1])) == {"both": 4 + 3, "guarded": 4}
     np.testing.assert_equal(evaluator.evaluate(stream(2, x=LOSSES, mask=[0] * 5)), {"both": np.nan, "guarded": 0})
+
+
+def test_a_channel_of_random_numbers_alone_is_averaged():
+    coin = RandomStreams(0).binomial((1,))[0].copy("coin")
+    assert 0.3 < DatasetEvaluator([coin, x.sum().copy("x")]).evaluate(stream(1, x=np.zeros(200)))["coin"] < 0.7
 
 
 def test_sums_keep_small_values_beside_large_ones():
