@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +12,8 @@ from bricks.serialization.messages import notify
 
 if TYPE_CHECKING:
     from bricks.extensions.base import TrainingExtension
+
+Choice = Callable[[Any, Any], Any]
 
 
 def unknown(kind: str, name: str, choices: Iterable[str]) -> str:
@@ -26,6 +28,17 @@ def checked_name(name: Any) -> str:
     if not isinstance(name, str):
         raise TypeError(f"A record goes by its full name in the log, such as 'valid_cost', not by {name!r}.")
     return name
+
+
+def beats(value: Any, best: Any, choose_best: Choice) -> bool:
+    """A NaN beats nothing, and a tie is no improvement."""
+    return bool(value == value and (best is None or (value != best and choose_best(value, best) == value)))
+
+
+def checked_choice(choose_best: Any) -> Choice:
+    if not callable(choose_best):
+        raise TypeError(f"choose_best is a function of two values, such as min or max, not {choose_best!r}.")
+    return choose_best
 
 
 @dataclass(frozen=True)

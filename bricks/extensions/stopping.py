@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,10 @@ import numpy as np
 from bricks.algorithms.rules import checked_count
 from bricks.extensions.base import CompositeExtension, SimpleExtension
 from bricks.extensions.checkpoint import Checkpoint
-from bricks.extensions.records import OnLogRecord, checked_name, require_record
+from bricks.extensions.records import Choice, OnLogRecord, beats, checked_choice, checked_name, require_record
 from bricks.graph import SharedVariable
 from bricks.loop import MainLoop
 
-Choice = Callable[[Any, Any], Any]
 _WRITING_EVENTS = ("after_batch", "after_epoch")
 
 
@@ -50,17 +49,6 @@ class _Watcher(SimpleExtension):
         return value
 
 
-def _beats(value: Any, best: Any, choose_best: Choice) -> bool:
-    """A NaN beats nothing, and a tie is no improvement."""
-    return bool(value == value and (best is None or (value != best and choose_best(value, best) == value)))
-
-
-def _checked_choice(choose_best: Any) -> Choice:
-    if not callable(choose_best):
-        raise TypeError(f"choose_best is a function of two values, such as min or max, not {choose_best!r}.")
-    return choose_best
-
-
 class TrackTheBest(_Watcher):
     """Keeps the best value of a record in ``status["best_" + record_name]``. A NaN is never the best.
 
@@ -75,7 +63,7 @@ class TrackTheBest(_Watcher):
     ) -> None:
         super().__init__(record_name, **kwargs)
         self.notification_name = notification_name or f"{record_name}_best_so_far"
-        self.best_name, self.choose_best = f"best_{record_name}", _checked_choice(choose_best)
+        self.best_name, self.choose_best = f"best_{record_name}", checked_choice(choose_best)
 
     def logged_names(self) -> Collection[str]:
         return [self.notification_name]
@@ -86,7 +74,7 @@ class TrackTheBest(_Watcher):
             return
         # Another tracker of the same record may have just put this very value in the status.
         news = loop.status.get(f"_{self.best_name}_at") == (loop.status["iterations_done"], value)
-        if news or _beats(value, loop.status.get(self.best_name), self.choose_best):
+        if news or beats(value, loop.status.get(self.best_name), self.choose_best):
             loop.status[self.best_name] = value
             loop.status[f"_{self.best_name}_at"] = (loop.status["iterations_done"], value)
             loop.log.current_row[self.notification_name] = True
@@ -232,7 +220,7 @@ class ReduceOnPlateau(_Watcher):
             )
         self.parameter, self.factor, self.threshold, self.minimum = parameter, factor, threshold, minimum
         self.patience, self.cooldown = checked_count("patience", patience, 1), checked_count("cooldown", cooldown, 0)
-        self.choose_best = _checked_choice(choose_best)
+        self.choose_best = checked_choice(choose_best)
         self.notification_name = f"{parameter.name or 'rate'}_reduced_to"
         self.best: Any = None
         self.failures, self.resting, self.last_seen = 0, 0, -1
@@ -245,7 +233,7 @@ class ReduceOnPlateau(_Watcher):
         if value is None or now == self.last_seen:
             return
         self.last_seen = now
-        if _beats(value, self.best, self.choose_best) and not self._is_near_best(value):
+        if beats(value, self.best, self.choose_best) and not self._is_near_best(value):
             self.best, self.failures = value, 0
         elif not self.resting:
             self.failures += 1
