@@ -8,8 +8,6 @@ from .contenders import Contender, Failure
 from .jobs import Trial
 
 FIRST_TOLERANCE = 1e-4
-# Of each weight's move, not of its value. One ReLU whose input rounds to the other side of zero costs about 1e-3.
-MOVE_TOLERANCE = 1e-2
 
 
 def require_agreement(trials: dict[Contender, Trial]) -> None:
@@ -27,6 +25,6 @@ def _difference(trial: Trial, expected: Trial) -> str | None:
         return f"only one of them trains {sorted(unmatched)}"
     for name, move in expected.moves.items():
         error, length = np.linalg.norm(trial.moves[name] - move), np.linalg.norm(move)
-        if not error < MOVE_TOLERANCE * length:  # Also true for NaN, and for a weight that stood still.
+        if not error < expected.tolerance * length:  # Also true for NaN, and for a weight that stood still.
             return f"{name} moved by {length:.3g} in the second, and ended {error:.3g} away from that in the first"
     return None

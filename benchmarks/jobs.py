@@ -28,6 +28,7 @@ class Trial(NamedTuple):
 
     first: np.ndarray
     moves: Weights
+    tolerance: float
 
 
 def _module(contender: Contender, name: str) -> ModuleType:
@@ -45,7 +46,8 @@ def trial(contender: Contender, model: Model) -> Trial:
     weights, rule = model.check_start()
     program, batches = _build(contender, model, {name: value.copy() for name, value in weights.items()}, rule)
     results = [np.array(program.step(*batch)) for batch in (batches * CHECKED_STEPS)[:CHECKED_STEPS]]
-    return Trial(results[0], {name: value - weights[name] for name, value in program.weights().items()})
+    moves = {name: value - weights[name] for name, value in program.weights().items()}
+    return Trial(results[0], moves, model.move_tolerance)
 
 
 def step(contender: Contender, model: Model, seconds: float) -> float:

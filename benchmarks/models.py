@@ -46,6 +46,8 @@ class Model(ABC):
     family: ClassVar[str]
     builder: ClassVar[str]
     rule: str
+    # Of each weight's move, not of its value. One ReLU whose input rounds to the other side of zero costs about 1e-3.
+    move_tolerance: ClassVar[float] = 1e-2
 
     @abstractmethod
     def shapes(self) -> Shapes: ...
