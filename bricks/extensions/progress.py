@@ -1,19 +1,22 @@
-"""A progress bar for terminals, and an occasional line for everything else."""
+"""A progress bar for terminals and notebooks, and an occasional line for everything else."""
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Callable
 from datetime import timedelta
+from importlib import import_module
 from operator import length_hint
 from time import monotonic
 from typing import Any, TextIO
 
 from bricks.extensions.base import TrainingExtension
+from bricks.extensions.control import FinishAfter
 from bricks.serialization.messages import write
 
 _ERASE = "\r\x1b[K"
-_BAR_SECONDS, _LINE_SECONDS = 0.1, 30.0
+_BAR_SECONDS, _NOTEBOOK_SECONDS, _LINE_SECONDS = 0.1, 0.5, 30.0
 
 
 class _Watched:
@@ -39,6 +42,7 @@ class _Display:
         self.stream = sys.stderr
         self.console = Console(file=self.stream, force_jupyter=False)
         self.live = self.stream.isatty() and not self.console.is_dumb_terminal
+        self.interval = _BAR_SECONDS if self.live else _LINE_SECONDS
         self.shown, self.mid_line = False, False
         self.watched: dict[str, _Watched] = {}
         for name in ("stdout", "stderr"):
@@ -79,18 +83,40 @@ class _Display:
                 setattr(sys, name, watched._stream)
 
 
+class _NotebookDisplay:
+    """An output of the running cell that is updated in place, and left empty at the end."""
+
+    interval = _NOTEBOOK_SECONDS
+
+    def __init__(self) -> None:
+        self.handle = import_module("IPython.display").display({"text/plain": ""}, raw=True, display_id=True)
+
+    def show(self, label: str, fraction: float | None, details: str) -> None:
+        bar = "<progress></progress>" if fraction is None else f'<progress value="{fraction:.4f}"></progress>'
+        forms = {"text/plain": f"{label}: {details}", "text/html": f"<b>{label}</b> {bar} {details}"}
+        self.handle.update(forms, raw=True)
+
+    def close(self) -> None:
+        self.handle.update({"text/plain": ""}, raw=True)
+
+
+def _new_display() -> _Display | _NotebookDisplay:
+    in_notebook = type(sys.stderr).__module__.startswith(("ipykernel", "google.colab"))
+    return _NotebookDisplay() if in_notebook else _Display()
+
+
 class ProgressBar(TrainingExtension):
     """Shows the batch, the speed and the time left, on standard error.
 
-    A terminal gets a bar, which covers the whole run if ``FinishAfter`` sets its length and otherwise the epoch.
-    A redirected log gets a plain line every 30 seconds.
+    A terminal or a notebook gets a bar, which covers the whole run if ``FinishAfter`` sets its length or its time, and
+    otherwise the epoch. A redirected log gets a plain line every 30 seconds.
     """
 
     unsaved_attributes = ("_display", "_due", "_since")
 
     def __init__(self, name: str | None = None) -> None:
         super().__init__(name)
-        self._display: _Display | None = None
+        self._display: _Display | _NotebookDisplay | None = None
         self._due, self._since = 0.0, (0.0, 0)
 
     def after_batch(self, batch: dict[str, Any]) -> None:
@@ -99,10 +125,10 @@ class ProgressBar(TrainingExtension):
             return
         loop = self.main_loop
         if self._display is None:
-            self._display, self._since = _Display(), (monotonic(), loop.status["iterations_done"])
+            self._display, self._since = _new_display(), (monotonic(), loop.status["iterations_done"])
             loop.resources.callback(self._close)
         self._display.show(*self._progress(now))
-        self._due = now + (_BAR_SECONDS if self._display.live else _LINE_SECONDS)
+        self._due = now + self._display.interval
 
     def _close(self) -> None:
         if self._display is not None:
@@ -117,17 +143,21 @@ class ProgressBar(TrainingExtension):
         # A stream that cannot tell its length probably repeats that of its last epoch.
         length = batch + left if left else start - earlier if batch <= start - earlier else None
         label, details = f"Epoch {epochs + 1}", f"batch {batch}" + (f" of {length}" if length else "")
-        totals = []
-        for limits in (getattr(extension, "limits", None) for extension in loop.extensions):
-            if isinstance(limits, dict) and limits.get("iterations_done", 0) >= done:
+        seconds, batches = now - self._since[0], done - self._since[1]
+        rate, totals = batches / seconds if seconds > 0 else 0.0, []
+        for member in (member for extension in loop.extensions for member in extension.members()):
+            if not isinstance(member, FinishAfter):
+                continue
+            limits = member.limits
+            if rate and member.max_seconds < math.inf:
+                totals.append(done + round(max(member.max_seconds - loop.profile.elapsed, 0) * rate))
+            if limits.get("iterations_done", 0) >= done:
                 totals.append(limits["iterations_done"])
-            if isinstance(limits, dict) and limits.get("epochs_done", 0) > epochs:
+            if limits.get("epochs_done", 0) > epochs:
                 label = f"Epoch {epochs + 1} of {limits['epochs_done']}"
                 totals += [start + (limits["epochs_done"] - epochs) * length] if length else []
         position, total = (done, min(totals)) if totals else (batch, length)
-        seconds, batches = now - self._since[0], done - self._since[1]
-        if batches and seconds > 0:
-            rate = batches / seconds
+        if rate:
             details += f", {rate:.0f} batches/s" if rate >= 10 else f", {1 / rate:.2f} s/batch"
             details += f", {timedelta(seconds=round((total - position) / rate))} left" if total else ""
         return label, position / total if total else None, details

@@ -32,15 +32,19 @@ class LogTable(dict[int, dict[Any, Any]]):
 
     status: dict[str, Any]
 
+    def names(self) -> list[Any]:
+        """The names of all records, in order of appearance."""
+        return list(dict.fromkeys(chain.from_iterable(map(self.__getitem__, sorted(self)))))
+
     def channel(self, name: Any) -> dict[int, Any]:
         """The records of one name, by iteration."""
         return {time: self[time][name] for time in sorted(self) if name in self[time]}
 
     def _titles(self) -> dict[Any, str]:
-        """A distinct title for each name, in order of appearance."""
+        """A distinct title for each name."""
         titles: dict[Any, str] = {}
         taken = {INDEX}
-        for name in dict.fromkeys(chain.from_iterable(self[time] for time in sorted(self))):
+        for name in self.names():
             title = str(name)
             while title in taken:
                 title += "_"
