@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +25,11 @@ def _save_npz(arrays: dict[str, np.ndarray], output: Path) -> None:
                 np.lib.format.write_array(member, array, allow_pickle=False)
 
 
-_WEIGHTS = {".safetensors": save_parameters, ".npz": _save_npz, ".bricks": save_parameters}
+_WEIGHTS: dict[str, Callable[..., None]] = {
+    ".safetensors": save_parameters,
+    ".npz": _save_npz,
+    ".bricks": save_parameters,
+}
 _LOGS = {".csv": LogTable.to_csv, ".jsonl": LogTable.to_jsonl}
 
 

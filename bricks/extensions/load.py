@@ -3,28 +3,32 @@
 from __future__ import annotations
 
 import os
+from pathlib import Path
 from typing import Any
 
+from bricks.core.renaming import Exclusion, Renaming
 from bricks.extensions.base import TrainingExtension
 from bricks.extensions.checkpoint import absolute_path
 from bricks.loop import LoadSource
 from bricks.serialization import CheckpointError, load_parameters
-from bricks.serialization.archive import has_save
+from bricks.serialization.archive import has_save, manifest_at, open_archive
 from bricks.serialization.launch import current_script
 from bricks.serialization.messages import notify
 
 
 class Load(TrainingExtension):
-    """Gives the model the parameters in a checkpoint or weight file, before training: ``Load("pretrained.bricks")``.
+    """Gives the model the parameters in any file that ``load_parameters`` reads: ``Load("pretrained.bricks")``.
 
     ``load_log`` also takes the log and the counters, and ``load_iteration_state`` the position in the data. With both,
-    the whole state is restored, step rules and extensions included. ``strict=False`` loads what fits and reports the
-    rest, as fine-tuning needs.
+    the whole state is restored, step rules and extensions included.
+
+    For fine-tuning, ``strict=False`` loads the paths that match and reports the rest. ``rename`` maps the file's paths
+    as in ``load_parameters``, and the model's paths in ``exclude`` are left as they are.
 
     A missing file is an error, unless the run's own ``Checkpoint`` saves there. A run that is resumed loads nothing.
     """
 
-    unsaved_attributes = ("load_source",)
+    unsaved_attributes = ("load_source", "rename", "exclude")
 
     def __init__(
         self,
@@ -33,9 +37,14 @@ class Load(TrainingExtension):
         load_log: bool = False,
         *,
         strict: bool = True,
+        rename: Renaming = None,
+        exclude: Exclusion = (),
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
+        if load_iteration_state and load_log and (rename or exclude):
+            raise ValueError("rename and exclude are for loading parameters, not the whole state of a run.")
+        self.rename, self.exclude = rename, exclude
         self.load_source = LoadSource(absolute_path(path, self), bool(load_log), bool(load_iteration_state), not strict)
 
     @property
@@ -56,8 +65,27 @@ class Load(TrainingExtension):
             raise ValueError(f"{self.name} can load a log or an iteration state only at a loop's first run().")
         if not hasattr(loop.model, "set_parameter_values"):
             raise ValueError(f"{self.name} needs the parameters' paths. Pass model=Model(cost) to MainLoop.")
+        if (
+            not (self.rename or self.exclude)
+            and manifest_at(path)
+            and _load_in_place(path, loop.model.get_persistent_dict())
+        ):
+            return
         try:
-            loop.model.set_parameter_values(load_parameters(path), strict=not source.allow_changes)
+            values = load_parameters(path, rename=self.rename)
+            loop.model.set_parameter_values(values, strict=not source.allow_changes, exclude=self.exclude)
         except ValueError as error:
             error.add_note(f"{self.name} was reading {path}.")
             raise
+
+
+def _load_in_place(path: Path, variables: dict[str, Any]) -> bool:
+    """If a run's file holds exactly these variables, load them without a second copy in memory."""
+    with open_archive(path) as archive:
+        names = archive.manifest["parameters"]
+        if names.keys() != variables.keys() or not all(archive.fits(names[key], v) for key, v in variables.items()):
+            return False
+        archive.verify_arrays(names.values())
+        for key, variable in variables.items():
+            archive.load_into(names[key], variable)
+    return True

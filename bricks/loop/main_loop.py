@@ -10,7 +10,7 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from bricks.config import config
-from bricks.data import resumable
+from bricks.data import as_stream, resumable
 from bricks.loop.events import CALLBACKS, PendingEvent, by_key
 from bricks.loop.interrupts import AFTER_BATCH, Interrupts, Postponed
 from bricks.loop.limits import FINISH, at_limit, reopen
@@ -31,8 +31,8 @@ Handlers = list[tuple["TrainingExtension", Callable[..., None]]]
 class MainLoop:
     """Trains until an extension such as ``FinishAfter`` says to stop, or a signal does.
 
-    ``algorithm`` has ``initialize()`` and ``process_batch(batch)``. ``data_stream`` has ``get_epoch_iterator``.
-    ``model`` names the parameters for checkpoints and extensions.
+    ``algorithm`` has ``initialize()`` and ``process_batch(batch)``. ``data_stream`` is a stream, or any iterable of
+    dictionaries. ``model`` names the parameters for checkpoints and extensions.
     """
 
     def __init__(
@@ -43,18 +43,14 @@ class MainLoop:
         log: TrainingLog | None = None,
         extensions: Iterable[TrainingExtension] | None = None,
     ) -> None:
-        for name, value, method in (
-            ("algorithm", algorithm, "process_batch"),
-            ("data_stream", data_stream, "get_epoch_iterator"),
-        ):
-            if not hasattr(value, method):
-                raise TypeError(
-                    f"The {name} must have a method {method}, which a {type(value).__name__} lacks. "
-                    "Call MainLoop(algorithm, data_stream, model=..., extensions=[...])."
-                )
+        if not hasattr(algorithm, "process_batch"):
+            raise TypeError(
+                f"The algorithm must have a method process_batch, which a {type(algorithm).__name__} lacks. "
+                "Call MainLoop(algorithm, data_stream, model=..., extensions=[...])."
+            )
         if isinstance(model, list | tuple) or not isinstance(log, TrainingLog | None):
             raise TypeError("model takes a Model and log a TrainingLog. Pass extensions by keyword: extensions=[...].")
-        self.algorithm, self.data_stream, self.model = algorithm, data_stream, model
+        self.algorithm, self.data_stream, self.model = algorithm, as_stream(data_stream), model
         self.log = TrainingLog() if log is None else log
         self.extensions = list(extensions or ())
         self.profile = Profile()

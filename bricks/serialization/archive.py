@@ -184,9 +184,9 @@ class Archive:
             raise ValueError(f"{name} has {found} of its {size} bytes")
         return spans
 
-    def verify_arrays(self) -> None:
-        """Check that every array is whole, without holding any in memory."""
-        for name in self.stored:
+    def verify_arrays(self, names: Iterable[str] | None = None) -> None:
+        """Check that the arrays of these names, or all, are whole, without holding any in memory."""
+        for name in self.stored if names is None else names:
             self._array_spans(name)
 
     def keep_open(self) -> None:

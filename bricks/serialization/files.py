@@ -91,6 +91,7 @@ def duplicate(source: Path, path: Path) -> None:
         temporary.unlink(missing_ok=True)
         os.link(source, temporary)
         os.replace(temporary, path)
+        temporary.unlink(missing_ok=True)  # Renaming does nothing if both names are already one file.
     except OSError:
         with replacing(path) as file, open(source, "rb") as original:
             shutil.copyfileobj(original, file)

@@ -150,7 +150,14 @@ def _function_values(function: types.FunctionType) -> Iterator[tuple[Any, Any]]:
     codes = [function.__code__]
     for code in codes:
         codes.extend(constant for constant in code.co_consts if isinstance(constant, types.CodeType))
-        yield from ((name, function.__globals__[name]) for name in code.co_names if name in function.__globals__)
+        namespaces = [("", function.__globals__)]
+        for prefix, namespace in namespaces:
+            for name, item in ((name, namespace[name]) for name in code.co_names if name in namespace):
+                yield prefix + name, item
+                # As in augment.rng.random(), where augment is a module of the user's.
+                is_own = isinstance(item, types.ModuleType) and is_users(item.__name__)
+                if is_own and not any(vars(item) is known for _, known in namespaces):
+                    namespaces.append((f"{prefix}{name}.", vars(item)))
 
 
 def generator_state(generator: Any) -> tuple[str, Any]:

@@ -37,8 +37,8 @@ def collector_paused() -> Iterator[None]:
     try:
         yield
     finally:
-        if not gc.get_freeze_count():  # This pair moves them to the oldest generation without a search.
-            gc.freeze()
+        if gc.get_count()[0] > 100_000 and not gc.get_freeze_count():
+            gc.freeze()  # This pair moves them to the oldest generation without a search.
             gc.unfreeze()
         if enabled:
             gc.enable()

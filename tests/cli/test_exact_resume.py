@@ -18,7 +18,7 @@ from bricks import MainLoop, Model, tensor as T
 from bricks.algorithms import Adam, GradientDescent
 from bricks.data import DataStream, IndexableDataset, Mapping, ShuffledScheme
 from bricks.extensions import *
-from bricks.nn import MLP, CategoricalCrossEntropy, Softmax, Tanh
+from bricks.nn import MLP, CategoricalCrossEntropy, Dropout, Softmax, Tanh
 
 rng = np.random.default_rng(0)
 features = rng.normal(size=(50, 5)).astype("float32")
@@ -41,7 +41,7 @@ def noisy(place):
 
 mlp = MLP([Tanh(), Softmax()], [5, 7, 3])
 mlp.initialize()
-cost = CategoricalCrossEntropy().apply(T.lvector("y"), mlp.apply(T.matrix("x")))
+cost = CategoricalCrossEntropy().apply(T.lvector("y"), mlp.apply(Dropout(0.1).apply(T.matrix("x"))))
 cost.name = "cost"
 model = Model(cost)
 algorithm = GradientDescent(cost=cost, parameters=model.parameters, step_rule=Adam(0.05))
@@ -68,7 +68,7 @@ def unbroken(tmp_path_factory):
     [("training 9", 10), ("training 13", 14), ("validation 14", 14)],
     ids=["mid-epoch", "last batch", "in validation"],
 )
-def test_a_terminated_run_with_shuffling_and_adam_resumes_bit_identically(pause, stopped_at, unbroken, tmp_path):
+def test_a_run_with_shuffling_adam_and_dropout_resumes_bit_identically(pause, stopped_at, unbroken, tmp_path):
     (tmp_path / "train.py").write_text(SCRIPT)
     path, environment = tmp_path / "run.bricks", ENVIRONMENT | {"PAUSE": pause}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}

@@ -16,7 +16,8 @@ from bricks.extensions import Checkpoint, FinishAfter
 from bricks.serialization import CheckpointError, load_log, save_parameters
 from tests.loop.toys import ran, records
 
-ENVIRONMENT = os.environ | {"PYTHONPATH": str(Path(bricks.__file__).parents[1])}
+# Without cached bytecode, each of the many processes would spend a second compiling Python.
+ENVIRONMENT = os.environ | {"PYTHONPATH": str(Path(bricks.__file__).parents[1]), "PYTHONDONTWRITEBYTECODE": ""}
 HEADER = """
 import argparse, os, signal, sys, time
 import numpy as np

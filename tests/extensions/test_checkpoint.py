@@ -142,12 +142,18 @@ def test_a_run_stopped_after_every_single_batch_equals_an_unbroken_one(make, pat
 
 
 @pytest.mark.parametrize("trigger", ["before_epoch", "before_batch", "after_batch", "after_epoch"])
-def test_sigterm_abandons_a_validation_which_then_runs_on_resume(trigger, path):
+@pytest.mark.parametrize("nested", [False, True])
+def test_sigterm_abandons_a_validation_which_then_runs_on_resume(trigger, nested, path):
     def build(during=lambda loop: None):
         data = stream(shuffled=True)
-        after = Call(lambda loop: loop.log.current_row.setdefault("after", []).append(1), **{trigger: True})
-        extensions = [Validation(data, during, **{trigger: True}), after, FinishAfter(after_n_epochs=2)]
-        return loop_of(Checkpoint(path, resume=True), *extensions, data=data)
+        before, after = (
+            Call(lambda loop, name=name: loop.log.current_row.setdefault(name, []).append(1), **{trigger: True})
+            for name in ("before", "after")
+        )
+        extensions = [before, Validation(data, during, **{trigger: True}), after]
+        if nested:
+            extensions = [CompositeExtension([before, CompositeExtension(extensions[1:])])]
+        return loop_of(Checkpoint(path, resume=True), *extensions, FinishAfter(after_n_epochs=2), data=data)
 
     def stop(loop):
         if loop.status["iterations_done"] == 3:

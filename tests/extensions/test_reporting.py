@@ -2,12 +2,13 @@ import datetime
 import io
 import re
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from bricks.extensions import FinishAfter, Printing, ProgressBar, Timestamp, Timing, progress
-from bricks.loop import main_loop
+from bricks.loop import main_loop, profile
 from tests.loop.toys import Averager, Call, ran
 
 
@@ -79,3 +80,20 @@ def test_timestamps_are_iso_times_at_the_start_and_after_each_epoch():
     log = ran(Timestamp("when", "T"), FinishAfter(after_n_epochs=2)).log
     assert list(log) == [0, 3, 6]
     assert all(datetime.datetime.fromisoformat(row["when"]).isoformat() == row["when"] for row in log.values())
+
+
+def test_a_notebook_gets_one_output_that_is_updated_in_place_and_emptied(monkeypatch):
+    shown, errors = [], type("OutStream", (io.StringIO,), {"__module__": "ipykernel.iostream"})()
+    handle = SimpleNamespace(update=lambda forms, raw: shown.append(forms))
+    monkeypatch.setitem(sys.modules, "IPython.display", SimpleNamespace(display=lambda *_, **__: handle))
+    monkeypatch.setattr(sys, "stderr", errors)
+    ran(ProgressBar(), FinishAfter(after_n_batches=4), algorithm=ticking(monkeypatch, progress, "monotonic", 1.0))
+    assert re.findall(r'<progress value="(.*?)"', str(shown)) == ["0.2500", "0.5000", "0.7500", "1.0000"]
+    assert shown[-1] == {"text/plain": ""} and errors.getvalue() == ""
+
+
+def test_the_time_left_follows_a_time_limit(capsys, monkeypatch):
+    algorithm = ticking(monkeypatch, progress, "monotonic", 30.0)
+    monkeypatch.setattr(profile, "perf_counter", progress.monotonic)
+    ran(ProgressBar(), FinishAfter(after_n_epochs=100, after_n_minutes=2), algorithm=algorithm)
+    assert capsys.readouterr().err.splitlines()[1] == "Epoch 1 of 100: batch 2 of 3, 30.00 s/batch, 0:01:00 left"

@@ -8,6 +8,7 @@ import logging
 import random
 import sqlite3
 import threading
+import types
 from fractions import Fraction
 from pathlib import Path
 
@@ -15,6 +16,7 @@ import numpy as np
 import pytest
 
 from bricks.serialization.capture import Capture
+from bricks.serialization.kinds import generators_within
 from bricks.serialization.restore import Restore
 
 Point = collections.namedtuple("Point", "x y")
@@ -146,3 +148,10 @@ def test_a_file_cannot_name_a_library_class_to_build():
     restore = Restore()
     assert restore.value(node, "it", None) is None
     assert list(restore.problems) == ["it"]
+
+
+def test_a_generator_in_a_module_of_the_users_is_found():
+    augment = types.ModuleType("augment")
+    augment.rng, augment.augment = np.random.default_rng(0), augment
+    function = eval("lambda: augment.rng.random()", {"augment": augment, "__name__": "__main__"})
+    assert generators_within(function) == {".augment.rng": augment.rng}
