@@ -58,7 +58,7 @@ MainLoop(algorithm, stream(60), model, extensions=[
     Checkpoint("run.bricks", every_n_batches=3, keep_last=2), Draws(), Window(),
     TrainingDataMonitoring([cost], prefix="train", every_n_batches=5),
     CompositeExtension([DataStreamMonitoring([cost], stream(40), prefix="valid")]),
-    EarlyStopping("valid_cost", checkpoint_filename="best.bricks", epochs=5),
+    EarlyStopping("valid_cost", checkpoint_filename="best.bricks", epochs=8),
     FinishAfter(after_n_epochs=200)]).run()
 """
 
