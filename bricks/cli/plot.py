@@ -11,7 +11,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from bricks.cli.reading import printable, reading
+from bricks.cli.reading import NotYetError, printable, reading
 from bricks.extensions.records import unknown
 from bricks.serialization import CheckpointError
 from bricks.serialization.archive import new_file
@@ -27,10 +27,6 @@ _STYLES = ("-", "--", ":", "-.")
 Curves = dict[str, dict[int, float]]
 
 
-class _NothingToDraw(CheckpointError):
-    """The runs lack a record. One that is training may yet log it."""
-
-
 def plot(files: list[Path], records: list[str] | None, output: Path, log_y: bool, watch: bool, interval: float) -> int:
     if output.suffix not in _SUFFIXES:
         notify(f"bricks: name the picture with one of {', '.join(_SUFFIXES)}, not {output}.")
@@ -44,7 +40,7 @@ def plot(files: list[Path], records: list[str] | None, output: Path, log_y: bool
                 continue
             try:
                 figure = draw(dict(zip(_labels(files), map(_curves, files), strict=True)), records, log_y)
-            except _NothingToDraw as error:
+            except NotYetError as error:
                 if not watch or not any(is_locked(file.resolve()) for file in files):
                     raise
                 message = f"Waiting for the run. {error}"
@@ -89,13 +85,13 @@ def _curves(file: Path) -> Curves:
 
 def _panels(names: list[str], records: list[str] | None) -> dict[str, list[str]]:
     if not names:
-        raise _NothingToDraw("No number has been logged. Add a monitor, such as TrainingDataMonitoring.")
+        raise NotYetError("No number has been logged. Add a monitor, such as TrainingDataMonitoring.")
     if records is None:
         records = [name for name in names if not name.startswith("_")] or names
     panels = {x: [x] if x in names else [name for name in names if fnmatchcase(name, x)] for x in records}
     for pattern, matches in panels.items():
         if not matches:
-            raise _NothingToDraw(printable(unknown("record", pattern, names)))
+            raise NotYetError(printable(unknown("record", pattern, names)))
     if len(panels) > MAX_PANELS:
         raise CheckpointError(f"{len(panels)} panels are more than {MAX_PANELS}. Choose records with -r NAME.")
     return panels

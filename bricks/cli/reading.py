@@ -7,7 +7,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from bricks.serialization import CheckpointError, DamagedCheckpointError
-from bricks.serialization.files import previous_path
+from bricks.serialization.files import is_locked, previous_path
+
+
+class NotYetError(CheckpointError):
+    """What was asked for is missing, but a run that is training may yet write it."""
 
 
 @contextmanager
@@ -19,6 +23,8 @@ def reading(file: Path) -> Iterator[Path]:
     try:
         yield path
     except FileNotFoundError as error:
+        if is_locked(path):
+            raise NotYetError(f"The run that saves to {file} is still starting.") from error
         raise CheckpointError(f"There is no file {file}.") from error
     except DamagedCheckpointError as error:
         if previous_path(path).exists():

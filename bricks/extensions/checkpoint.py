@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
@@ -11,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from bricks.extensions.base import Predicate, SimpleExtension
-from bricks.extensions.records import require_record
+from bricks.extensions.records import beats, checked_choice, checked_name, require_record
 from bricks.loop import SaveTarget, TrainingLog
 from bricks.loop.saves import resume_command
 from bricks.serialization.files import error_path
@@ -60,8 +59,6 @@ class Checkpoint(SimpleExtension):
             )
         if keep_last is not None and (keep_last is True or not isinstance(keep_last, Integral) or keep_last < 1):
             raise ValueError(f"keep_last is a number of saves from 1 up, not {keep_last!r}.")
-        if not isinstance(keep_best, str | None):
-            raise TypeError(f"keep_best is the name of a record, such as 'valid_cost', not {keep_best!r}.")
         if resume and weights_only:
             raise ValueError("Weights alone cannot be resumed. Add a second Checkpoint for the whole run.")
         if resume is None:
@@ -75,7 +72,8 @@ class Checkpoint(SimpleExtension):
         triggered = any(value for name, value in kwargs.items() if name != "name")
         self.save_target = SaveTarget([main], resume, allow_changes, weights_only, int(keep_last or 0), triggered)
         self.parameters = parameters if isinstance(parameters, Mapping | None) else by_path(parameters)
-        self.keep_best, self.choose_best = keep_best, choose_best
+        self.keep_best = None if keep_best is None else checked_name(keep_best)
+        self.choose_best = checked_choice(choose_best)
         #: The value, by the record's name, at which the best file was saved.
         self.best: dict[str, float] = {}
         self._best_path = str(main.with_name(f"{main.stem}.best{main.suffix}") if triggered else main)
@@ -109,9 +107,7 @@ class Checkpoint(SimpleExtension):
             return {}
         if (value := as_number(row[name])) is None:
             raise TypeError(f"keep_best needs a record that is one number, but {name!r} is {row[name]!r}.")
-        best = self.best.get(name)
-        better = best is None or self.choose_best(value, best) != best
-        return {name: value} if better and not math.isnan(value) else {}
+        return {name: value} if beats(value, self.best.get(name), self.choose_best) else {}
 
     def before_training(self) -> None:
         self._parameters()  # Two with one path are an error now, not at the first save.

@@ -112,12 +112,13 @@ class ProgressBar(TrainingExtension):
     otherwise the epoch. A redirected log gets a plain line every 30 seconds.
     """
 
-    unsaved_attributes = ("_display", "_due", "_since")
+    unsaved_attributes = ("_display", "_due", "_since", "_tells_length")
 
     def __init__(self, name: str | None = None) -> None:
         super().__init__(name)
         self._display: _Display | _NotebookDisplay | None = None
         self._due, self._since = 0.0, (0.0, 0)
+        self._tells_length = False
 
     def after_batch(self, batch: dict[str, Any]) -> None:
         now = monotonic()
@@ -140,8 +141,9 @@ class ProgressBar(TrainingExtension):
         done, ends, epochs = (loop.status[name] for name in ("iterations_done", "_epoch_ends", "epochs_done"))
         start, earlier = [0, 0, *ends[-2:]][:-3:-1]
         batch, left = done - start, length_hint(loop.epoch_iterator)
+        self._tells_length |= left > 0
         # A stream that cannot tell its length probably repeats that of its last epoch.
-        length = batch + left if left else start - earlier if batch <= start - earlier else None
+        length = batch + left if self._tells_length else start - earlier if batch <= start - earlier else None
         label, details = f"Epoch {epochs + 1}", f"batch {batch}" + (f" of {length}" if length else "")
         seconds, batches = now - self._since[0], done - self._since[1]
         rate, totals = batches / seconds if seconds > 0 else 0.0, []

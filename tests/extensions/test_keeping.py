@@ -124,7 +124,7 @@ def test_a_parameter_that_is_infinite_by_design_is_saved(path):
     ("options", "message"),
     [
         ({"keep_last": 0}, "from 1 up"),
-        ({"keep_best": True}, "name of a record"),
+        ({"keep_best": True}, "full name"),
         ({"keep_best": "cots"}, "Did you mean 'cost'"),
         ({"weights_only": True, "resume": True}, "cannot be resumed"),
     ],
