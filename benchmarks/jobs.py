@@ -20,7 +20,6 @@ from .models import MLP, Batch, Model, Program, Rule, Weights
 from .timing import median_time
 
 CHECKED_STEPS = 3
-EPOCH_EXAMPLES = 60_000
 
 
 class Trial(NamedTuple):
@@ -81,10 +80,6 @@ def product(contender: Contender, size: int, seconds: float) -> float:
 def empty_call(contender: Contender, subject: None, seconds: float) -> float:
     """A compiled function that returns its argument, an array of one number."""
     return median_time(_module(contender, "overheads").identity(np.zeros(1, "float32")), seconds)
-
-
-def epoch(contender: Contender, model: MLP, seconds: float) -> float:
-    return _module(contender, "overheads").epoch_time(model, *model.examples(EPOCH_EXAMPLES), seconds)
 
 
 def loop_overhead(contender: Contender, model: MLP, seconds: float) -> float:

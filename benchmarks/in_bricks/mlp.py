@@ -15,8 +15,8 @@ def mlp(model: MLP, weights: Weights, rule: Rule) -> Program:
     return trainer(*(from_tensors if model.bare else from_bricks)(model, weights), rule)
 
 
-def from_bricks(model: MLP, weights: Weights) -> Graph:
-    x, y = T.matrix("features"), T.lvector("targets")
+def from_bricks(model: MLP, weights: Weights, inputs: tuple[Variable, Variable] | None = None) -> Graph:
+    x, y = inputs or (T.matrix("features"), T.lvector("targets"))
     activation = {"tanh": nn.Tanh, "relu": nn.Rectifier}[model.activation]
     network = nn.MLP([*(activation() for _ in model.dims[2:]), nn.Softmax()], model.dims)
     loss = nn.CategoricalCrossEntropy().apply(y, network.apply(x))

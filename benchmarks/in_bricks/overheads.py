@@ -13,7 +13,7 @@ import numpy as np
 
 from bricks import MainLoop, Model, extensions, function, nn, shared, tensor as T
 from bricks.algorithms import GradientDescent
-from bricks.data import DataStream, IndexableDataset, IterableDataset, ShuffledScheme
+from bricks.data import DataStream, IterableDataset
 
 from ..models import MLP, Rule
 from ..timing import MIN_SAMPLES, median_time
@@ -49,16 +49,10 @@ def _algorithm(model: MLP) -> GradientDescent:
     return descent(loss.copy("loss"), parameters, Rule(model.rule))
 
 
-def _median_epoch(algorithm: GradientDescent, stream: DataStream, others: list, seconds: float) -> float:
+def median_epoch(algorithm: GradientDescent, stream: DataStream, others: list, seconds: float) -> float:
     stopwatch = _Stopwatch(seconds)
     MainLoop(algorithm, stream, model=Model(algorithm.cost), extensions=[*others, stopwatch]).run()
     return float(median(np.diff(stopwatch.ends)))
-
-
-def epoch_time(model: MLP, features: np.ndarray, targets: np.ndarray, seconds: float) -> float:
-    dataset = IndexableDataset({"features": features, "targets": targets})
-    stream = DataStream(dataset, iteration_scheme=ShuffledScheme(len(features), model.batch))
-    return _median_epoch(_algorithm(model), stream, [], seconds)
 
 
 def loop_overhead(model: MLP, seconds: float, batches: int = 2000) -> float:
@@ -79,7 +73,7 @@ def loop_overhead(model: MLP, seconds: float, batches: int = 2000) -> float:
             extensions.ProgressBar(),
             extensions.Checkpoint(Path(folder, "run.bricks")),
         ]
-        return _median_epoch(algorithm, stream(), idle, seconds) / batches - bare
+        return median_epoch(algorithm, stream(), idle, seconds) / batches - bare
 
 
 def residual_compile_time(layers: int) -> float:

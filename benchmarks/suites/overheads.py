@@ -14,7 +14,6 @@ MLP_TINY = MLP((2, 2), "tanh", batch=1, rule="sgd")
 CASES = [
     Case("empty-call", jobs.empty_call, None, microseconds(3) | faster(3, JAX), (JAX,), "µs"),
     Case("loop-overhead", jobs.loop_overhead, MLP_TINY, microseconds(15) | within(0.25, "mlp-small"), unit="µs"),
-    Case("epoch-random-images", jobs.epoch, MLP_SMALL, faster(3, JAX), (JAX,)),
     *first_steps("mlp-small", MLP_SMALL),
     *first_steps("lstm-small", LSTM_SMALL),
     *first_steps("attention", ATTENTION),

@@ -12,7 +12,7 @@ import numpy as np
 
 from bricks.config import config
 from bricks.data.generators import as_generator, next_seed
-from bricks.data.iterators import jumps, skip
+from bricks.data.iterators import jumps, skip, take
 from bricks.data.schemes import BatchScheme, IterationScheme, whole_number
 from bricks.data.streams import AbstractDataStream, known_sources
 from bricks.data.transformers import Transformer
@@ -85,7 +85,7 @@ class Batch(Transformer):
         return found == size or (found > 0 and self.strictness == 0)
 
     def get_data(self, request: Any = None) -> Any:
-        examples = list(islice(self.child_epoch_iterator, request))
+        examples = take(self.child_epoch_iterator, request)
         if not self._is_batch(len(examples), request):
             raise StopIteration
         return _columns(examples)
@@ -259,7 +259,7 @@ class BucketByLength(_Buffered):
             raise TypeError(f"The examples of {self.key!r} have no length. Give BucketByLength another key.") from None
 
     def _next_items(self) -> Iterable[Any]:
-        pool = list(islice(self.child_epoch_iterator, self.batch_size * self.pool_size))
+        pool = take(self.child_epoch_iterator, self.batch_size * self.pool_size)
         if not pool:
             raise StopIteration
         lengths, limit = self._lengths(pool), self.max_tokens or float("inf")
@@ -312,10 +312,10 @@ class Padding(Transformer):
         return tuple(result)
 
     def _padded(self, sequences: Any, source: str) -> list[np.ndarray]:
-        sequences = list(sequences)
+        sequences = sequences.tolist() if getattr(sequences, "dtype", None) == np.object_ else list(sequences)
         try:
-            lengths = np.fromiter(map(len, sequences), np.intp, len(sequences))
-            steps = _joined(sequences if lengths.all() else [sequence for sequence in sequences if len(sequence)])
+            lengths = list(map(len, sequences))
+            steps = _joined(sequences if all(lengths) else [sequence for sequence in sequences if len(sequence)])
             if steps.dtype.kind in "OSU":
                 raise TypeError(f"they hold {steps.dtype}")
         except (TypeError, ValueError) as error:
@@ -323,7 +323,7 @@ class Padding(Transformer):
                 f"Padding needs the examples of {source!r} to be sequences of numbers that differ only in length "
                 f"({error}). Name the sources to pad in mask_sources."
             ) from None
-        mask = np.arange(lengths.max(initial=0)) < lengths[:, None]
+        mask = np.arange(max(lengths, default=0), dtype=np.int32) < np.array(lengths, np.int32)[:, None]
         if self.time_major:
             padded = np.zeros((*mask.T.shape, *steps.shape[1:]), steps.dtype)
             padded.swapaxes(0, 1)[mask] = steps

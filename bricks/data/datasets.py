@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from bricks.data.iterators import Unrepeatable, Zipped, resumable
+from bricks.data.iterators import Unrepeatable, Zipped, is_unrepeatable, resumable
 from bricks.data.schemes import BatchSizeScheme, IterationScheme, SequentialExampleScheme
 from bricks.data.streams import AbstractDataStream, DataStream, source_names
 from bricks.serialization import describe_data
@@ -135,7 +135,7 @@ class IterableDataset(Dataset):
         for source, iterable in zip(self.sources, self.iterables, strict=True):
             if not isinstance(iterable, Iterable):
                 raise TypeError(f"The source {source!r} must be iterable, but it is a {type(iterable).__name__}.")
-        once = all(isinstance(iterable, Iterator) for iterable in self.iterables)
+        once = all(map(is_unrepeatable, self.iterables))
         self._unrepeatable = Unrepeatable(self._zipped()) if once else None
 
     def _zipped(self) -> Zipped:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from bricks.data.generators import get_states, preserved, set_states, torch_generators
-from bricks.data.iterators import Counted, Unrepeatable
+from bricks.data.iterators import Counted, Unrepeatable, is_unrepeatable
 from bricks.data.streams import AbstractDataStream, source_names
 from bricks.serialization import describe_data, kinds
 from bricks.serialization.messages import notify
@@ -48,7 +48,7 @@ class IterableStream(AbstractDataStream):
                 "Make a stream with DataStream(dataset, iteration_scheme=...)."
             )
         super().__init__()
-        self.iterable = Unrepeatable(iterable) if isinstance(iterable, Iterator) else iterable
+        self.iterable = Unrepeatable(iterable) if is_unrepeatable(iterable) else iterable
         self.produces_examples, self._sources = produces_examples, None if sources is None else source_names(sources)
         # Checkpoints search these attributes for what changes from one epoch to the next.
         self._parts = [iterable, *(getattr(iterable, name, None) for name in _LOADER_PARTS if _is_loader(iterable))]
@@ -66,6 +66,11 @@ class IterableStream(AbstractDataStream):
         if self._sources is None:
             if isinstance(self.iterable, Unrepeatable):
                 first = self.iterable.peek()
+            elif isinstance(self.iterable, Iterator):
+                raise TypeError(
+                    f"Looking for the sources of a {type(self.iterable).__name__} could lose its first item. "
+                    "Name them: IterableStream(batches, sources=('features', 'targets'))."
+                )
             else:
                 with preserved(self.generators()):
                     first = list(islice(self.iterable, 1))

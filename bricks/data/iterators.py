@@ -9,7 +9,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice, repeat
 from operator import length_hint
-from typing import TYPE_CHECKING, Any
+from types import FunctionType
+from typing import TYPE_CHECKING, Any, TypeGuard
+
+import numpy as np
 
 from bricks.data.generators import global_generators, preserved
 from bricks.serialization import has_state_dict
@@ -47,6 +50,14 @@ class EpochIterator(Iterator[Any]):
     def skip(self, count: int) -> int:
         """Pass over ``count`` items. Returns how many there were, which is fewer at the end of the epoch."""
         return discard(self, count)
+
+    def take(self, count: int) -> list[Any]:
+        """The next ``count`` items, or those that are left."""
+        return list(islice(self, count))
+
+
+def take(iterator: Iterator[Any], count: int) -> list[Any]:
+    return iterator.take(count) if isinstance(iterator, EpochIterator) else list(islice(iterator, count))
 
 
 def discard(iterator: Iterator[Any], count: int) -> int:
@@ -103,6 +114,13 @@ class Cursor(EpochIterator):
         self.position += count
         return count
 
+    def take(self, count: int) -> list[Any]:
+        if type(self) is not Cursor or type(self.sequence) not in (list, tuple, range, np.ndarray):
+            return super().take(count)
+        items = list(self.sequence[self.position : self.position + count])
+        self.position += len(items)
+        return items
+
     def state_dict(self) -> dict[str, Any]:
         return {"position": self.position}
 
@@ -126,6 +144,11 @@ class Counted(EpochIterator):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         fast_forward(self, state["position"] - self.position)
+
+
+def is_unrepeatable(iterable: Any) -> TypeGuard[Iterator[Any]]:
+    """Whether this is a generator or the like. An iterator written as a class may start again in ``__iter__``."""
+    return isinstance(iterable, Iterator) and not isinstance(type(iterable).__iter__, FunctionType)
 
 
 class Unrepeatable:
@@ -186,6 +209,13 @@ class Zipped(EpochIterator):
         counts = [skip(iterator, count) for iterator in self.iterators]
         self._require_equal(counts)
         return counts[0]
+
+    def take(self, count: int) -> list[Any]:
+        if not self.jumps:  # Generators may depend on being read in step.
+            return super().take(count)
+        columns = [take(iterator, count) for iterator in self.iterators]
+        self._require_equal([len(column) for column in columns])
+        return list(zip(*columns, strict=True))
 
     def state_dict(self) -> dict[str, Any]:
         return {"sources": [iterator.state_dict() for iterator in self.iterators]}
@@ -256,6 +286,17 @@ class DataIterator(EpochIterator):
         self.position += skipped
         self.finished = skipped < count
         return skipped
+
+    def take(self, count: int) -> list[Any]:
+        if self.finished:
+            return []
+        self.data_stream.switch_to(self)
+        items = None if self.as_dict else self.data_stream.take_items(self.request_iterator, count)
+        if items is None:
+            return super().take(count)
+        self.position += len(items)
+        self.finished = len(items) < count
+        return items
 
     def _parts(self) -> dict[str, Any]:
         self.data_stream.switch_to(self)

@@ -74,6 +74,12 @@ class IndexRequests(EpochIterator):
         self.position += count * (self.batch_size or 1)
         return count
 
+    def take(self, count: int) -> list[Any]:
+        if self.batch_size is not None:
+            return super().take(count)
+        start = self.position
+        return self.order[start : start + self.skip(count)].tolist()
+
     def state_dict(self) -> dict[str, Any]:
         return {"seed": self.seed, "position": self.position}
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from operator import length_hint
 from typing import TYPE_CHECKING, Any
 
-from bricks.data.iterators import DataIterator, EpochIterator, jumps, skip
+from bricks.data.iterators import DataIterator, EpochIterator, Zipped, jumps, skip, take
 from bricks.data.schemes import BatchScheme, IndexRequests, IndexScheme, IterationScheme
 
 if TYPE_CHECKING:
@@ -115,6 +115,10 @@ class AbstractDataStream(ABC):
         """Pass over items of the current epoch and return how many there were, or None if they must be made."""
         return None
 
+    def take_items(self, requests: Iterator[Any] | None, count: int) -> list[Any] | None:
+        """Up to ``count`` items of the current epoch, or None if that is no quicker than one by one."""
+        return None
+
     def can_jump(self, requests: Iterator[Any] | None) -> bool:
         """Whether ``skip_items`` reads nothing, so that several workers can share the current epoch."""
         return False
@@ -193,6 +197,14 @@ class DataStream(AbstractDataStream):
     def skip_items(self, requests: Iterator[Any] | None, count: int) -> int | None:
         part = self._moving_part(requests)
         return None if part is None else skip(part, count)
+
+    def take_items(self, requests: Iterator[Any] | None, count: int) -> list[Any] | None:
+        part = self._moving_part(requests)
+        if requests is None:
+            return part.take(count) if isinstance(part, Zipped) else None
+        if part is None or not (self._takes_arrays and self.produces_examples):
+            return None
+        return list(zip(*self.dataset.get_data(None, take(requests, count)), strict=True))
 
     def can_jump(self, requests: Iterator[Any] | None) -> bool:
         return jumps(self._moving_part(requests))

@@ -60,6 +60,23 @@ def test_looking_at_a_generators_sources_loses_no_item():
     assert epoch(Mapping(({"x": x} for x in range(3)), lambda item: (-item[0],))) == [[0], [-1], [-2]]
 
 
+def test_an_iterator_that_starts_again_gives_every_epoch():
+    class Rewinding:
+        def __iter__(self):
+            self.left = [2, 1]
+            return self
+
+        def __next__(self):
+            if not self.left:
+                raise StopIteration
+            return self.left.pop()
+
+    for stream in (IterableDataset(Rewinding()).get_example_stream(), IterableStream(Rewinding(), ["x"])):
+        assert epoch(stream) + epoch(stream) == [[1], [2], [1], [2]]
+    with pytest.raises(TypeError, match="could lose its first item"):
+        epoch(as_stream(Rewinding()))
+
+
 @pytest.mark.parametrize(
     ("data", "sources", "message"),
     [

@@ -74,6 +74,15 @@ def test_a_short_last_batch_is_kept_dropped_or_refused():
         batches(2)
 
 
+@pytest.mark.parametrize("count", [0, 6, 7])
+@pytest.mark.parametrize("dataset", [IndexableDataset, IterableDataset])
+def test_examples_that_are_read_in_bulk_equal_those_read_one_by_one(dataset, count):
+    stream = dataset({"x": IMAGES[:count], "y": SENTENCES[:count], "z": range(count)}).get_example_stream()
+    one_by_one = Mapping(stream, lambda example: example)
+    assert epoch(Batch(stream, ConstantScheme(3))) == epoch(Batch(one_by_one, ConstantScheme(3)))
+    assert epoch(Unpack(Batch(stream, ConstantScheme(3)))) == epoch(stream)
+
+
 def test_examples_of_any_shapes_survive_batching_and_unpacking():
     values = [np.ones((2, 3)), np.ones((2, 4)), [1], [2, 3], [4], [5]]
     assert epoch(Unpack(Batch(examples(x=values), ConstantScheme(2)))) == [[plain(value)] for value in values]
