@@ -15,6 +15,7 @@ import numpy as np
 
 import bricks
 from bricks.compile.c.toolchain import current_toolchain, processor_flags
+from bricks.compile.cuda import describe_device
 from bricks.config import available_cores, config
 from bricks.serialization.messages import write
 
@@ -76,6 +77,7 @@ _CHECKS: dict[str, tuple[Callable[[], str], bool]] = {
     "Processor": (_processor, True),
     "Threads": (_threads, True),
     "Cache": (_cache, True),
+    "GPU": (describe_device, False),
     "Optional": (_libraries, False),
     "Trial": (_trial, True),
 }

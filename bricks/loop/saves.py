@@ -191,6 +191,10 @@ class Saves:
         differences = state.differences(saved) if resumption.whole else []
         if resumption.position and not resumption.log:
             differences = state.stream_differences(saved)
+        then, now = saved.manifest["versions"], environment()["versions"]
+        for name in ("bricks", "numpy", "machine"):
+            if then[name] != now[name] and not resumption.earlier:
+                notify(f"{resumption.path} was saved with {name} {then[name]}, not {now[name]}, so results may differ.")
         if differences:
             listed = "".join(f"\n  - {difference}" for difference in differences)
             if not resumption.allow_changes:

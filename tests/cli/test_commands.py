@@ -134,7 +134,7 @@ def test_a_truncated_or_foreign_file_gets_one_line(words, weights, tmp_path, cap
 def test_doctor_says_whether_a_function_can_be_compiled(capsys):
     assert main(["doctor"]) == 0
     labels = {line.split()[0] for line in capsys.readouterr().out.splitlines()}
-    assert labels >= {"Compiler", "Processor", "Threads", "Cache"}
+    assert labels >= {"Compiler", "Processor", "Threads", "Cache", "GPU"}
     with config.override(cc="no-such-compiler", backend="c"):
         assert main(["doctor"]) == 1
     assert "FAILED: BRICKS_CC is 'no-such-compiler'" in capsys.readouterr().out

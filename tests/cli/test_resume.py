@@ -249,3 +249,28 @@ def test_a_kill_at_any_point_of_a_save_leaves_a_whole_checkpoint_and_no_lock(tmp
             assert done > before
             print(file=process.stdin, flush=True)
     assert not list(tmp_path.glob("*.damaged"))
+
+
+def test_a_numbered_save_continues_under_its_main_name_and_later_ones_are_moved_aside(tmp_path):
+    body = (
+        "loop = build(None)\nloop.extensions += [Checkpoint('run.bricks', every_n_batches=2, keep_last=3)]\nloop.run()"
+    )
+    assert batches(python(project(tmp_path, body), "train.py")) == 8
+    assert batches(resume(tmp_path, "run.iter6.bricks")) == 2
+    names = {file.name.removesuffix(".bricks") for file in tmp_path.glob("*.bricks")}
+    assert names == {"run", "run.iter4", "run.iter6", "run.iter8", "run.1", "run.1.iter8"}
+    assert records(load_log(tmp_path / "run.bricks")) == records(load_log(tmp_path / "run.1.bricks"))
+
+
+def test_a_later_loop_loads_from_where_the_resumed_one_really_saved(tmp_path):
+    body = """
+from bricks.extensions import Load
+path = f"out-{time.time_ns()}/first.bricks"
+build(path).run()
+options.epochs = 3
+second = build(None)
+second.extensions.append(Load(path, True, True))
+second.run()
+"""
+    assert batches(python(project(tmp_path, body), "train.py", STOP="3"), 143) == 3
+    assert batches(resume(tmp_path, *tmp_path.glob("*/first.bricks"))) == 5 + 4

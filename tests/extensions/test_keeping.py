@@ -14,6 +14,7 @@ from bricks.cli import main
 from bricks.extensions import Checkpoint, EarlyStopping, FinishAfter, Load, TrainingDataMonitoring
 from bricks.graph import PARAMETER, add_role
 from bricks.loop import profile, saves
+from bricks.nn import Linear
 from bricks.serialization import CheckpointError, load_log, load_parameters, save_parameters
 from tests.loop.toys import Averager, Call, loop_of, ran, records, stream
 
@@ -231,3 +232,23 @@ def test_the_time_limit_counts_training_across_resumptions_and_can_be_raised(pat
     assert run(7) == 7
     with pytest.raises(ValueError, match="after_n_minutes"):
         FinishAfter(after_n_minutes="5")
+
+
+def test_a_model_that_only_load_initialises_can_be_resumed(path):
+    def run(batches):
+        cost = Linear(1, 1).apply(T.vector("x").dimshuffle(0, "x")).mean()
+        algorithm = GradientDescent(cost=cost, parameters=Model(cost).parameters)
+        extensions = [Load(start), Checkpoint(path, resume=True), FinishAfter(after_n_batches=batches)]
+        MainLoop(algorithm, stream(), Model(cost), extensions=extensions).run()
+
+    save_parameters({"/linear.W": [[0.0]], "/linear.b": [4.0]}, start := path.with_name("start.bricks"))
+    run(1)
+    run(3)
+    assert load_parameters(path)["/linear.b"] == 4 - 3
+
+
+def test_resuming_with_another_version_says_so(path, monkeypatch, capsys):
+    ran(FinishAfter(after_n_batches=1), Checkpoint(path))
+    monkeypatch.setattr("bricks.__version__", "99")
+    ran(FinishAfter(after_n_batches=2), Checkpoint(path, resume=True))
+    assert "not 99, so results may differ" in capsys.readouterr().err
