@@ -1,4 +1,4 @@
-"""Random graphs hold the C back end to the oracle, and gradients to finite differences."""
+"""Random graphs hold the back end that BRICKS_BACKEND names to the oracle, and gradients to finite differences."""
 
 import numpy as np
 import pytest
@@ -35,7 +35,7 @@ def compare_with_oracle(seed, sizes=SIZES, **kind):
     options = {"updates": graph.updates, "on_unused_input": "ignore"}
     oracle = function(graph.inputs, outputs, backend="numpy", **options)
     with config.override(threads=1 + seed // 2 % 4):
-        native = function(graph.inputs, outputs, backend="c", **options)
+        native = function(graph.inputs, outputs, **options)
     state = {variable: variable.get_value() for variable, _ in graph.updates}
     tolerance = 1e-4 if graph.dtype == "float32" else 1e-10
     rng = np.random.default_rng(seed)

@@ -3,9 +3,9 @@ import pytest
 from bricks import config
 
 
-@pytest.fixture(params=["numpy", "c"])
+@pytest.fixture(params=["numpy", config.backend])
 def backend(request):
-    """Runs a test once on each back end."""
+    """Runs a test on the oracle, and on the back end that BRICKS_BACKEND names."""
     with config.override(backend=request.param):
         yield request.param
 
