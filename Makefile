@@ -3,7 +3,13 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
-.PHONY: demo test lint bench
+# What runs on CUDA: its own tests, and those of the others that are about compiled code.
+CUDA_TESTS := tests/cuda tests/compile/test_random_graphs.py tests/cli/test_exact_resume.py \
+	$(addprefix tests/graph/test_,$(addsuffix .py,convolution elementwise ifelse indexing numbers random scan))
+EMULATED := BRICKS_BACKEND=cuda PYTHONPATH=$(CURDIR):$(CURDIR)/tests/cuda/emulator/startup
+REPORT ?= build/gpu-report.md
+
+.PHONY: demo test test-cuda gpu-check lint bench
 
 demo: $(VENV)/.examples
 	mkdir -p build
@@ -11,6 +17,13 @@ demo: $(VENV)/.examples
 
 test: $(VENV)/.test
 	$(BIN)/pytest -q -n auto
+
+test-cuda: $(VENV)/.test-cuda
+	$(EMULATED) $(BIN)/pytest -q -n auto $(CUDA_TESTS)
+
+# This uses the Python that is there, so that it needs no network.
+gpu-check:
+	$(PYTHON) -m tests.cuda.check $(REPORT) $(CUDA_TESTS)
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import math
+import os
 import sys
 from importlib.util import find_spec
 from time import monotonic
 
-from . import report, rounds
-from .cases import select
+from . import gpu, report, rounds
+from .cases import all_cases, select
 from .contenders import COMPILED, CONTENDERS
 
 
@@ -19,9 +21,13 @@ def main() -> int:
     parser.add_argument("--only", action="append", choices=keys, help="run just this contender; may be repeated")
     parser.add_argument("--quick", action="store_true", help="one short round, to see that everything runs")
     parser.add_argument("--compile", action="store_true", help="also try torch.compile, which is slow to start")
+    parser.add_argument("--gpu", action="store_true", help="run the GPU's cases, with every contender on it")
+    parser.add_argument("--deadline", type=float, default=math.inf, help="start no case after this many seconds")
     options = parser.parse_args()
+    if options.gpu:
+        os.environ |= gpu.ENVIRONMENT
     try:
-        cases = select(options.names)
+        cases = select(gpu.gpu_cases() if options.gpu else all_cases(), options.names)
     except LookupError as error:
         parser.error(str(error))
     wanted = options.only or [key for key in keys if key != COMPILED.key]
@@ -34,7 +40,7 @@ def main() -> int:
 
     count, seconds = (1, 0.05) if options.quick else (2, 0.4)
     start = monotonic()
-    results = rounds.run(cases, contenders, count, seconds)
+    results = rounds.run(cases, contenders, count, seconds, options.deadline)
     print(f"\n{report.table(cases, results)}\n\n{report.machine(contenders, results)}")
     print(f"The run took {monotonic() - start:.0f} s.")
     print("Ratio is the best peer's figure over that of Bricks. Needed is the highest figure that meets the target.")

@@ -61,9 +61,9 @@ def all_cases() -> list[Case]:
     return [case for module in modules for case in module.CASES]
 
 
-def select(names: list[str]) -> list[Case]:
+def select(cases: list[Case], names: list[str]) -> list[Case]:
     """The case of each name, or else those whose names contain it, with the cases that their targets read."""
-    cases, chosen = all_cases(), set()
+    chosen = set()
     for name in names or [""]:
         found = [case for case in cases if case.name == name] or [case for case in cases if name in case.name]
         if not found:

@@ -29,8 +29,10 @@ JAX = Contender("jax", "JAX", "jax")
 TORCH = Contender("torch", "PyTorch", "torch")
 COMPILED = Contender("compile", "torch.compile", "torch")
 LIBRARY_LSTM = Contender("lstm", "nn.LSTM", "torch", builder="library_lstm")
+GRAPHED = Contender("graphs", "CUDA graphs", "torch")
+GRAPHED_LSTM = Contender("graphs-lstm", "nn.LSTM in graphs", "torch", builder="library_lstm")
 PEERS = (JAX, TORCH, COMPILED)
-CONTENDERS = (BRICKS, *PEERS, LIBRARY_LSTM)
+CONTENDERS = (BRICKS, *PEERS, GRAPHED, LIBRARY_LSTM, GRAPHED_LSTM)
 
 # The first two slow OpenBLAS down. The third would charge a source checkout for compiling Python at each import.
 _UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PYTHONDONTWRITEBYTECODE")
@@ -46,7 +48,7 @@ class Failure(Exception):
 def process(contender: Contender, settings: Mapping[str, str]) -> Iterator[Callable[..., Any]]:
     """A new process with these environment variables, as ``ask(job, *arguments)``. It sleeps between jobs."""
     environment = {name: value for name, value in os.environ.items() if name not in _UNSET}
-    environment |= {"JAX_PLATFORMS": "cpu", "BENCHMARK_CONTENDER": contender.key, **settings}
+    environment = {"JAX_PLATFORMS": "cpu"} | environment | {"BENCHMARK_CONTENDER": contender.key, **settings}
     with TemporaryFile("w+", errors="replace") as output:
         child = subprocess.Popen(
             [sys.executable, "-m", "benchmarks.worker"],

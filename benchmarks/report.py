@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from bricks import __version__
 from bricks.config import available_cores
 
 from .cases import Case
@@ -65,5 +66,8 @@ def machine(contenders: list[Contender], results: Results) -> str:
     info = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
     processor = info.partition("model name")[2].partition("\n")[0].strip(" \t:") or platform.machine()
     peak = f", {results.peak / 1e9:.0f} GFLOP/s at best" if results.peak else ""
-    versions = ", ".join(f"{name} {version(name)}" for name in dict.fromkeys(c.framework for c in contenders))
+    versions = ", ".join(
+        f"{name} {__version__ if name == 'bricks' else version(name)}"
+        for name in dict.fromkeys(c.framework for c in contenders)
+    )
     return f"{processor}, {available_cores()} cores{peak}; Python {platform.python_version()}, {versions}."

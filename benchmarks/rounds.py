@@ -7,12 +7,13 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from tempfile import TemporaryDirectory
+from time import monotonic
 from typing import Any
 
 from . import jobs
 from .agreement import require_agreement
 from .cases import Case
-from .contenders import BRICKS, KEEP_FREED_MEMORY, Contender, Failure, process
+from .contenders import BRICKS, GRAPHED, KEEP_FREED_MEMORY, Contender, Failure, process
 from .suites.feedforward import MATMUL
 from .targets import LIMIT, Row
 
@@ -52,15 +53,21 @@ class Round(ExitStack):
             raise
 
 
-def run(cases: list[Case], contenders: list[Contender], rounds: int, seconds: float) -> Results:
-    """A case that fails is reported on standard error and left without figures, and the others go on."""
-    results = Results()
+def run(cases: list[Case], contenders: list[Contender], rounds: int, seconds: float, deadline: float) -> Results:
+    """A case that fails is reported on standard error and left without figures, and the others go on.
+
+    No case starts later than ``deadline`` seconds from now.
+    """
+    results, end = Results(), monotonic() + deadline
     with TemporaryDirectory() as jax_cache:
         for number in range(1, rounds + 1):
             with Round(jax_cache) as current:
                 for case in cases:
                     entered = [contender for contender in case.contenders if contender in contenders]
                     if not entered or case.name in results.failed or (case.once and number > 1):
+                        continue
+                    if monotonic() > end:
+                        print(f"Round {number} of {rounds}: no time left for {case.name}", file=sys.stderr)
                         continue
                     print(f"Round {number} of {rounds}: {case.name}", file=sys.stderr)
                     try:
@@ -83,7 +90,8 @@ def _prepare(current: Round, case: Case, entered: list[Contender], results: Resu
     if case.process == "warm":
         for contender in entered:
             current.ask(contender, "shared", case.job, case.subject, 0)
-    alike = [contender for contender in entered if not contender.builder]
+    # A captured step has run a few times already, and cannot correct its ε as the others do.
+    alike = [contender for contender in entered if not contender.builder and contender != GRAPHED]
     if case.job is jobs.step and alike:
         trials = {contender: current.ask(contender, "shared", jobs.trial, case.subject) for contender in alike}
         require_agreement(trials)

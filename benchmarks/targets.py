@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from .contenders import BRICKS, JAX, PEERS, TORCH, Contender
+from .contenders import BRICKS, GRAPHED, JAX, PEERS, TORCH, Contender
 
 # A case's figures by contender. LIMIT is the time of its matrix products alone, at the machine's peak.
 Row = dict[Contender | str, float]
@@ -31,7 +31,7 @@ class Target:
 
 
 def best_peer(row: Row) -> float | None:
-    return min((row[peer] for peer in PEERS if peer in row), default=None)
+    return min((row[peer] for peer in (*PEERS, GRAPHED) if peer in row), default=None)
 
 
 def faster(times: float, than: Contender | None = None) -> Target:

@@ -15,7 +15,7 @@ from torch.nn.functional import cross_entropy, embedding, layer_norm, one_hot
 
 from ..models import Program, Rule, Weights
 from ..recurrent_models import LSTM, NORM_EPSILON, Recurrent, Sampler
-from .training import Parameters, as_parameters, maybe_compiled, trainer
+from .training import DEVICE, Parameters, as_parameters, maybe_compiled, trainer
 
 
 def _masked_loss(logits: Tensor, labels: Tensor, mask: Tensor) -> Tensor:
@@ -90,7 +90,7 @@ gated_linear = partial(_language_model, _gated_linear_states)
 
 def library_lstm(model: LSTM, weights: Weights, rule: Rule) -> Program:
     """``torch.nn.LSTM`` on one-hot rows. It has no mask, peepholes or learned initial state, so its loss differs."""
-    cell = torch.nn.LSTM(model.symbols, model.width)
+    cell = torch.nn.LSTM(model.symbols, model.width, device=DEVICE)
     zeros = np.zeros(4 * model.width, "float32")
     values = {"weight_ih": weights["table"].T, "weight_hh": weights["W_state"].T, "bias_ih": zeros, "bias_hh": zeros}
     cell.load_state_dict({f"{name}_l0": torch.tensor(value) for name, value in values.items()})

@@ -1,7 +1,7 @@
 """How to compute a graph: ``function``, the compiler's passes and its back ends."""
 
 from .cache import CompilerError
-from .functions import Function, evaluate, function
+from .functions import Function, evaluate, function, synchronize
 from .passes.rules import Rule, rule
 from .pipeline import RULES
 from .program import MissingInputError, UnusedInputError
@@ -16,4 +16,5 @@ __all__ = [
     "evaluate",
     "function",
     "rule",
+    "synchronize",
 ]

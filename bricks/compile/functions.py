@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -110,6 +111,12 @@ def function(
 
         return Function(program, executable.Executable(program, rules, exclude), layout, name)
     return Function(program, Executable(program, rules, exclude) if backend == "c" else Oracle(program), layout, name)
+
+
+def synchronize() -> None:
+    """Wait for the work that calls have queued on a GPU, and raise the error of any that failed meanwhile."""
+    if device := sys.modules.get("bricks.compile.cuda.device"):
+        device.synchronize()
 
 
 def evaluate(variable: Variable, values: Mapping[Variable, Any]) -> Any:

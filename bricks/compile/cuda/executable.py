@@ -159,7 +159,7 @@ class Executable:
         finished = self.transfers.send(arrays, self.dtypes, walk.input_offsets, self.arenas["inputs"])
         try:
             for number, (items, host_step) in enumerate(self.segments):
-                self.device.pending[id(self)] = self.checks
+                self.device.pending[id(self.checks)] = self.checks
                 if number == len(self.segments) - 1:
                     for mirror in self.updated:
                         mirror.ahead = True

@@ -1,0 +1,80 @@
+"""The real NVRTC builds the kernels of every benchmark model and example."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from benchmarks import jobs
+from benchmarks.cases import all_cases
+from benchmarks.contenders import BRICKS
+from benchmarks.models import Rule
+from bricks import config, function, tensor as T
+from bricks.compile import CompilerError, functions
+from bricks.compile.cuda import nvrtc
+from bricks.graph.elementwise import Elementwise
+from bricks.graph.node import PRIMITIVES
+from tests.compile.random_graphs import RandomGraph
+from tests.cuda.compiling import build_for_gpus
+
+ROOT = Path(__file__).parents[2]
+MODELS = {case.subject.builder: case.subject for case in reversed(all_cases()) if case.job is jobs.step}
+ARGUMENTS = {
+    "char_model.py": [ROOT / "README.md", "--dim", "16", "--batch-size", "2"],
+    "reverse_words.py": ["--test-words", "2"],
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_benchmark_models(name, monkeypatch):
+    programs = []
+    monkeypatch.setattr(functions, "Oracle", programs.append)
+    monkeypatch.setattr(functions, "Function", lambda *arguments: None)
+    with config.override(backend="numpy"):
+        jobs._build(BRICKS, MODELS[name], MODELS[name].weights(), Rule(MODELS[name].rule))
+    assert programs
+    for program in programs:
+        build_for_gpus(program)
+
+
+@pytest.mark.parametrize("script", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem)
+def test_examples(script, tmp_path):
+    command = [sys.executable, "-m", "tests.cuda.compiling", script, *ARGUMENTS.get(script.name, [])]
+    environment = os.environ | {"BRICKS_BACKEND": "c", "PYTHONPATH": str(ROOT)}
+    result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert "Built for GPUs." in result.stdout
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_every_elementwise_primitive_and_routine(dtype):
+    x, i = T.matrix("x", dtype=dtype), T.bmatrix("i")
+    special = {"cast", "switch", "and_", "or_", "xor", "random_bits", "derive_key"}
+    primitives = [p for p in PRIMITIVES.values() if isinstance(p, Elementwise) and p.name not in special]
+    outputs = [p(*[x, x + 1][: 1 + ("{1}" in p.code)]) for p in primitives]
+    outputs += [
+        i // (i + 1),
+        i % (i ^ 3),
+        i.max(1),
+        (i > 0).any(1),
+        T.argsort(x),
+        T.argsort(i),
+        T.cumsum(x),
+        T.cumsum(i),
+    ]
+    assert len(primitives) > 40
+    build_for_gpus(function([x, i], outputs, backend="numpy").program)
+
+
+@pytest.mark.parametrize("seed", [0, 1, 2, 200, 202, 204])
+def test_random_graphs(seed):
+    graph = RandomGraph(seed, smooth=bool(seed % 2), steps=4, loops=seed >= 200)
+    options = {"updates": graph.updates, "on_unused_input": "ignore", "backend": "numpy"}
+    build_for_gpus(function(graph.inputs, graph.outputs, **options).program)
+
+
+def test_a_failure_shows_the_compilers_log():
+    with pytest.raises(CompilerError, match=r'sm_80(.|\n)*"nothing" is undefined'):
+        nvrtc.build("__global__ void broken() { nothing(); }", "sm_80")
