@@ -7,7 +7,7 @@ import pytest
 
 from bricks import Model, config, function, grad, nn, scan, tensor as T
 from bricks.algorithms import GradientDescent, Scale
-from bricks.core import Brick, application
+from bricks.core import Brick, Selector, application
 from bricks.graph import (
     ComputationGraph,
     apply_batch_normalization,
@@ -98,12 +98,22 @@ def test_a_frozen_body_runs_as_in_inference_and_stays_bit_identical(before_apply
     features = body.apply(x)
     body.freeze()
     before, weights = Model(features).get_parameter_values(), head.W.get_value()
-    train(T.sqr(head.apply(features) - 1).mean(), DATA, DATA, parameters=head.parameters)
+    train(T.sqr(head.apply(features) - 1).mean(), DATA, DATA)
     np.testing.assert_equal(Model(features).get_parameter_values(), before)
     assert (head.W.get_value() != weights).all()
     np.testing.assert_array_equal(function([x], features, training=True)(DATA), features.eval({x: DATA}))
     body.freeze(False)
     assert (function([x], features, training=True)(DATA) == 0).any()
+
+
+@pytest.mark.parametrize("learn", [True, False])
+def test_statistics_are_kept_only_for_the_bricks_that_are_trained(learn):
+    first, second = (
+        ready(nn.BatchNormalizedMLP([None], [3, 3], learn_scale=learn, learn_shift=learn, name=name)) for name in "ab"
+    )
+    cost = T.sin(second.apply(first.apply(T.matrix("x")) + 1)).mean()
+    train(cost, DATA, parameters=Selector(second).get_parameters())
+    assert [statistics(net.normalizations[0])[0].any() for net in (first, second)] == [False, True]
 
 
 def test_a_graph_that_was_transformed_by_hand_ignores_the_mode_and_leaves_updates_to_the_user():
