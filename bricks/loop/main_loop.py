@@ -9,6 +9,7 @@ from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
+from bricks.compile import synchronize
 from bricks.config import config
 from bricks.data import as_stream, resumable
 from bricks.loop.events import CALLBACKS, PendingEvent, by_key
@@ -108,6 +109,7 @@ class MainLoop:
                 if self._start():
                     with self.profile.clock_running():
                         self._train()
+                        synchronize()  # A step that was only queued on a GPU may yet fail.
                         self._finish()
             except Exception as error:
                 self._report(error)
@@ -379,6 +381,7 @@ class MainLoop:
         """Write a checkpoint for an extension with a ``save_target``, and return where it went."""
         if self._state is None or not self.status["training_started"]:
             raise ValueError("There is no run to save yet. Call run(), or use save_parameters for the weights alone.")
+        synchronize()  # The counters must not include a queued step that fails.
         pending = self._pending
         if pending is None and self._unprocessed is not None:
             pending = PendingEvent("before_batch", (self._unprocessed,), [])

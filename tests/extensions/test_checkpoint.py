@@ -343,3 +343,13 @@ def test_a_requeued_slurm_job_resumes_by_default(path, monkeypatch):
     ran(FinishAfter(after_n_batches=1), Checkpoint(path))
     monkeypatch.setenv("SLURM_RESTART_COUNT", "1")
     assert ran(FinishAfter(after_n_batches=2), Checkpoint(path)).status["resumed_from"] == str(path)
+
+
+@pytest.mark.parametrize("triggers", [{"after_batch": True}, {}], ids=["periodic", "final"])
+def test_a_queued_step_that_fails_is_not_saved_as_done(triggers, path, monkeypatch):
+    loop = loop_of(FinishAfter(after_n_batches=2), Checkpoint(path, resume=True, **triggers))
+    ran(FinishAfter(after_n_batches=1), Checkpoint(path))
+    monkeypatch.setattr("bricks.loop.main_loop.synchronize", lambda: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        loop.run()
+    assert load_log(path).status["iterations_done"] == 1
