@@ -103,9 +103,9 @@ class UpdatesAlgorithm(TrainingAlgorithm):
             merged[target] = value
             carried.discard(target)
         self.updates, self.carried = list(merged.items()), carried
-        self._add_carried_updates([value for _, value in pairs])
+        self.add_carried_updates([value for _, value in pairs])
 
-    def _add_carried_updates(self, outputs: Iterable[Variable]) -> None:
+    def add_carried_updates(self, outputs: Iterable[Variable]) -> None:
         """Add the updates that the annotations of a graph bring, such as those of running statistics."""
         present, trained = dict(self.updates), set(self.parameters)
         for target, value in as_updates(ComputationGraph(outputs).updates):
@@ -129,7 +129,7 @@ class UpdatesAlgorithm(TrainingAlgorithm):
     def add_observer(self, variables: Sequence[Variable], callback: Callable[..., None]) -> None:
         """After each step, call ``callback`` with the values that the step computed for these variables."""
         self.observers[callback] = list(variables)
-        self._add_carried_updates(variables)
+        self.add_carried_updates(variables)
 
     def state_variables(self) -> dict[str, SharedVariable]:
         """Every shared variable that the step reads or writes, under keys that later updates leave unchanged."""

@@ -33,7 +33,7 @@ class Descent(UpdatesAlgorithm):
         super().__init__(
             [*updates, *as_updates(kwargs.pop("updates", None))], parameters=objective.parameters, **kwargs
         )
-        self._add_carried_updates(as_variables(self.cost))
+        self.add_carried_updates(as_variables(self.cost))
 
     @property
     def examples_seen(self) -> int:

@@ -147,7 +147,7 @@ class BatchGradientDescent(Descent):
         self._compiled: tuple[_Means, _Means, Callable[[], Any], Callable[[], Any]] | None = None
         # The step reads the cost, which advances its random numbers for the next minimisation.
         super().__init__(objective, [], objective.finite_check(), **kwargs)
-        self._add_carried_updates(self._read())
+        self.add_carried_updates(self._read())
 
     def _read(self) -> list[Variable]:
         return [*self.gradients.values(), *self._scalers, *(new for _, new in self._projections), *super()._read()]

@@ -16,6 +16,7 @@ from bricks.graph.counts import Term, mean_terms
 from bricks.graph.dtypes import FLOATS
 from bricks.graph.gradient import as_variables, fitted
 from bricks.graph.leaves import is_input
+from bricks.graph.origin import ShapeError, current_origin
 from bricks.graph.traversal import leaves
 
 from .costs import SumOfCosts
@@ -48,6 +49,9 @@ class Objective:
         self.cost: Variable | None = cost.total if isinstance(cost, SumOfCosts) else cost
         if not isinstance(self.cost, Variable | None):
             raise TypeError(f"The cost is a symbolic scalar, not a {type(cost).__name__}.")
+        if self.cost is not None and self.cost.ndim:
+            problem = f"The cost must be a scalar, but {self.cost!r} has {self.cost.ndim} axes."
+            raise ShapeError(current_origin().explain(problem, "Take its mean or sum."))
         self._known, self._constants = dict(known_grads or {}), as_variables(consider_constant)
         self._supplied = gradients is not None
         if gradients is None:

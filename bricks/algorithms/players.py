@@ -85,6 +85,10 @@ class _Game(TrainingAlgorithm):
         self._groups: list[tuple[list[Player], UpdatesAlgorithm]] = []
         self._steps: list[UpdatesAlgorithm] = []
 
+    def _add_group(self, players: list[Player], added: UpdatesAlgorithm) -> None:
+        added.add_carried_updates([player.plays for player in players])  # A condition may read a schedule.
+        self._groups.append((players, added))
+
     def _assemble(self, players: list[Player], added: UpdatesAlgorithm) -> UpdatesAlgorithm:
         options = merge(algorithm.function_kwargs for algorithm in [p.algorithm for p in players] or self._algorithms)
         step = UpdatesAlgorithm(function_kwargs=options, on_unused_sources="ignore")
@@ -178,7 +182,7 @@ class Simultaneous(_Game):
         if any(player.times != 1 or player.fresh_batch for player in self.players):
             raise ValueError("In Simultaneous each player moves once, on the one batch. For turns, use Alternate.")
         _moves(self.players)  # Reports a conflict here, rather than at the first batch.
-        self._groups = [(self.players, self._added)]
+        self._add_group(self.players, self._added)
         self.function_kwargs = merge(algorithm.function_kwargs for algorithm in self._algorithms)
 
     @property
@@ -205,7 +209,9 @@ class Alternate(_Game):
 
     def __init__(self, players: Iterable[Any], on_unused_sources: str | None = None) -> None:
         super().__init__(players, on_unused_sources)
-        self._groups = [([], self._added), *(([player], UpdatesAlgorithm()) for player in self.players)]
+        self._add_group([], self._added)
+        for player in self.players:
+            self._add_group([player], UpdatesAlgorithm())
         # For each batch of a round, the steps that it goes through.
         self._round: list[list[int]] = []
         for index, player in enumerate(self.players, 1):

@@ -121,22 +121,24 @@ class Folds(MonitoredQuantity):
     """Some values, each folded over batches in 64 bits, and a function that makes the result of them.
 
     A value of fixed shape is folded inside the compiled function. One whose shape is open has to come out to Python.
+    ``folds`` says how each of ``partial_results()`` combines with those of other batches, and ``result`` takes them.
     """
 
-    unsaved_attributes = ("_result", "_starts", "_stored", "_streamed")
+    unsaved_attributes = ("result", "folds", "_starts", "_stored", "_streamed")
 
     def __init__(
         self, name: str | None, values: Mapping[str, tuple[str, Variable]], result: Callable[[dict[str, Any]], Any]
     ) -> None:
         wide = {key: (fold, x.astype("float64" if x.dtype in FLOATS else "int64")) for key, (fold, x) in values.items()}
-        self._result, self._folded = result, dict[str, Any]()
+        self.result, self._folded = result, dict[str, Any]()
+        self.folds = {key: fold for key, (fold, _) in values.items()}
         self._stored: dict[str, SharedVariable] = {}
         self._starts: list[tuple[SharedVariable, np.ndarray]] = []
-        self._streamed: dict[str, str] = {}
+        self._streamed: list[str] = []
         updates: Updates = []
         for key, (fold, x) in wide.items():
             if not all(isinstance(dim, int) for dim in x.dims):
-                self._streamed[key] = fold
+                self._streamed.append(key)
                 continue
             symbolic, _, *starts = _FOLDS[fold]
             start = starts[x.dtype not in FLOATS]
@@ -152,8 +154,8 @@ class Folds(MonitoredQuantity):
             store.set_value(start)
 
     def aggregate(self, *values: np.ndarray) -> None:
-        for (key, fold), value in zip(self._streamed.items(), values, strict=True):
-            old = self._folded.get(key)
+        for key, value in zip(self._streamed, values, strict=True):
+            old, fold = self._folded.get(key), self.folds[key]
             if old is not None and fold != "last" and old.shape != value.shape:
                 raise ShapeError(
                     f"The channel {self.name!r} had shape {old.shape} and then {value.shape}, so its batches cannot be "
@@ -161,8 +163,11 @@ class Folds(MonitoredQuantity):
                 )
             self._folded[key] = value if old is None else _FOLDS[fold][1](old, value)
 
+    def partial_results(self) -> dict[str, Any]:
+        return {key: store.get_value() for key, store in self._stored.items()} | self._folded
+
     def get_aggregated_value(self) -> Any:
-        return _plain(self._result({key: store.get_value() for key, store in self._stored.items()} | self._folded))
+        return _plain(self.result(self.partial_results()))
 
 
 class _Concatenation(MonitoredQuantity):

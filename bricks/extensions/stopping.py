@@ -12,9 +12,9 @@ import numpy as np
 from bricks.algorithms.rules import checked_count
 from bricks.extensions.base import CompositeExtension, SimpleExtension
 from bricks.extensions.checkpoint import Checkpoint
-from bricks.extensions.records import Choice, OnLogRecord, beats, checked_choice, checked_name, require_record
+from bricks.extensions.records import Choice, beats, checked_choice, checked_name, require_record
 from bricks.graph import SharedVariable
-from bricks.loop import MainLoop
+from bricks.loop import MainLoop, TrainingLog
 
 _WRITING_EVENTS = ("after_batch", "after_epoch")
 
@@ -168,11 +168,20 @@ class EarlyStopping(CompositeExtension):
                 parameters = None if averaging is None else averaging.variables
                 checkpoint_extension = Checkpoint(checkpoint_filename, parameters, after_training=False, name="Best")
             events = dict.fromkeys([*_WRITING_EVENTS, *tracker._conditions])
-            checkpoint_extension.add_condition([*events], OnLogRecord(self.notification_name), (checkpoint_filename,))
+            checkpoint_extension.add_condition([*events], self._has_new_best, (checkpoint_filename,))
         elif checkpoint_extension is not None or averaging is not None:
             raise ValueError("Say where to save the best model, with checkpoint_filename=.")
         self._checkpoints = [x for x in dict.fromkeys([given, checkpoint_extension]) if x is not None]
         self._averaging = averaging
+        self._saved_best: Any = None
+
+    def _has_new_best(self, log: TrainingLog) -> bool:
+        """True once for each best. The end of an epoch shares its last batch's row, and may move the parameters."""
+        best = log.status.get(f"best_{self.record_name}")
+        if not log.current_row.get(self.notification_name) or best == self._saved_best:
+            return False
+        self._saved_best = best
+        return True
 
     def before_training(self) -> None:
         if self._averaging is not None:

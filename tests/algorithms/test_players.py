@@ -96,6 +96,12 @@ def test_simultaneous_players_advance_a_shared_schedule_once():
     assert (a.get_value(), b.get_value()) == (-111, -111)
 
 
+def test_a_schedule_can_hold_a_player_back():
+    a = shared(0.0, "a")
+    run(Alternate([Player(GradientDescent(a * x, [a]), sit_out=schedules.schedule(lambda t: t) < 2)]), [1, 2, 4, 8])
+    assert a.get_value() == -12
+
+
 def test_a_batch_is_checked_against_all_players_before_the_first_turn():
     a, b = shared(0.0, "a"), shared(0.0, "b")
     algorithm = Alternate([GradientDescent(a, [a]), GradientDescent(b * x, [b])])

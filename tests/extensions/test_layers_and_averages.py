@@ -109,6 +109,13 @@ def test_the_best_file_holds_the_averages_that_were_validated(tmp_path):
     assert load_parameters(tmp_path / "best.bricks") == {"w": (1 + 2 + 3) / 3}
 
 
+def test_the_best_file_is_not_replaced_by_the_update_that_ends_the_epoch(tmp_path):
+    w, algorithm = descending(accumulate=2)
+    monitor = DataStreamMonitoring([w], None, after_epoch=False, every_n_batches=3)
+    run(algorithm, [1, 1, -9], monitor, EarlyStopping("w", checkpoint_filename=tmp_path / "best.bricks", epochs=2))
+    assert load_parameters(tmp_path / "best.bricks") == {"w": -1} and w.get_value() == 8
+
+
 def test_averaging_that_would_do_nothing_is_an_error():
     w, algorithm = descending()
     with pytest.raises(ValueError, match="must be among the main loop's extensions"):
