@@ -8,7 +8,7 @@ from typing import Any
 
 from bricks.config import BACKENDS, config
 from bricks.graph import SharedVariable, Variable
-from bricks.graph.traversal import leaves
+from bricks.graph.traversal import leaves, sorted_nodes
 
 from .c.executable import Executable
 from .oracle import Oracle
@@ -17,10 +17,17 @@ from .program import Program, build_program
 
 
 class Function:
-    """A compiled graph. Call it with an array for each input, by position or by name."""
+    """A compiled graph. Call it with an array for each input, by position or by name.
 
-    def __init__(self, program: Program, executable: Any, layout: Any, name: str | None) -> None:
+    A pickled or deep copy is compiled again, and has shared variables of its own.
+    """
+
+    def __init__(
+        self, program: Program, backend: str, rules: Iterable[Rule], exclude: Any, layout: Any, name: str | None
+    ) -> None:
         self.program, self.name = program, name
+        self._options = (backend, tuple(rules), (exclude,) if isinstance(exclude, str) else tuple(exclude))
+        executable = _compiled(program, *self._options)
         self._executable, self._call, self._layout = executable, executable.call, layout
         self._unverified = [x for x in leaves(program.results) if isinstance(x, SharedVariable)]
         self._in_host_memory = [*self._unverified, *program.updated] if isinstance(executable, Executable) else []
@@ -33,9 +40,18 @@ class Function:
         if SharedVariable.any_mirrored:
             for variable in self._in_host_memory:
                 variable.storage  # noqa: B018
-        results = self._call(*(self._in_order(arguments, named) if named else arguments))
+        try:
+            results = self._call(*(self._in_order(arguments, named) if named else arguments))
+        except MemoryError as error:
+            if loop := next((n for n in sorted_nodes(self.program.results) if n.params.get("until")), None):
+                problem = "A scan with until sets memory aside for all of its n_steps, however early it stops."
+                raise MemoryError(f"{loop.origin.explain(problem, 'Lower n_steps if it is large.')}\n{error}") from None
+            raise
         layout = self._layout
         return results if layout is list else results[0] if layout is None else dict(zip(layout, results, strict=True))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Function, (self.program, *self._options, self._layout, self.name)
 
     def _in_order(self, arguments: Sequence[Any], named: dict[str, Any]) -> list[Any]:
         names = [x.name or "" for x in self.program.inputs]
@@ -106,11 +122,15 @@ def function(
     else:
         listed, layout = [outputs], None
     program = build_program(list(inputs), listed, updates, givens, not no_default_updates, on_unused_input, training)
+    return Function(program, backend, rules, exclude, layout, name)
+
+
+def _compiled(program: Program, backend: str, rules: Iterable[Rule], exclude: Iterable[str]) -> Any:
     if backend == "cuda":
         from .cuda import executable
 
-        return Function(program, executable.Executable(program, rules, exclude), layout, name)
-    return Function(program, Executable(program, rules, exclude) if backend == "c" else Oracle(program), layout, name)
+        return executable.Executable(program, rules, exclude)
+    return Executable(program, rules, exclude) if backend == "c" else Oracle(program)
 
 
 def synchronize() -> None:

@@ -16,6 +16,7 @@ from bricks.graph.dtypes import FLOATS, convert, promote
 from bricks.graph.elementwise import cast_p, promoted
 from bricks.graph.identities import tag_p, training_p
 from bricks.graph.leaves import as_tensor_variable, constant, input_variable, is_input
+from bricks.graph.loop import Placeholder
 from bricks.graph.node import format_shape, measure, produced_by
 from bricks.graph.origin import current_origin, derived_from
 from bricks.graph.replacement import substitute
@@ -64,6 +65,9 @@ class Program:
 
 def explain_use(x: Variable, outputs: Sequence[Variable], problem: str, remedy: str = "") -> str:
     """An error message about an input, placed at the first line that uses it and in the innermost brick there."""
+    if isinstance(x, Placeholder):
+        problem = f"A value that is computed from {x.name or x!r} within a scan's step is used outside the loop."
+        remedy = "Return it from the step, and use that output of scan."
     aliases, first = {x}, None
     for node in sorted_nodes(outputs):
         if not aliases.isdisjoint(node.inputs):

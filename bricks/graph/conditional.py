@@ -13,9 +13,9 @@ import numpy as np
 
 from .elementwise import cast, promoted
 from .leaves import Constant, as_tensor_variable
-from .node import Node, Primitive, measure, measured
+from .node import Node, Primitive, measure, measured, remembered
 from .origin import ShapeError, current_origin
-from .sizes import Dim, symbols_of, value_of
+from .sizes import Dim, choose, symbols_of, value_of
 from .variable import Type, Variable
 from .views import patternbroadcast, reshape, size_of
 
@@ -26,7 +26,7 @@ Guard = tuple[tuple[Variable, bool], ...]
 def _infer(node: Node, condition: Variable, a: Variable, b: Variable) -> Type:
     taken = condition.formula
     assert taken is not None
-    dims = tuple(m if m == n else taken * (m - n) + n for m, n in zip(a.dims, b.dims, strict=True))
+    dims = tuple(choose(taken, m, n) for m, n in zip(a.dims, b.dims, strict=True))
     return Type(a.dtype, dims, tuple(m and n for m, n in zip(a.broadcastable, b.broadcastable, strict=True)))
 
 
@@ -64,9 +64,7 @@ def ifelse(condition: Any, then_branch: Any, else_branch: Any, name: str | None 
         raise ShapeError(current_origin().explain(f"The branches of ifelse have {a.ndim} and {b.ndim} axes."))
     if isinstance(condition, Constant):
         return a if condition.value else b
-    if getattr(condition.tag, "decided", (None,))[0] is not condition:
-        condition.tag.decided = (condition, measured(cast(cast(condition, "bool"), "int64")))
-    result = ifelse_p(condition.tag.decided[1], a, b)
+    result = ifelse_p(remembered(condition, "decided", lambda x: measured(cast(cast(x, "bool"), "int64"))), a, b)
     result.name = name
     return result
 

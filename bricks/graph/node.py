@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import itertools
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,8 @@ from .variable import Type, Variable
 
 PRIMITIVES: dict[str, Primitive] = {}
 next_serial = itertools.count().__next__
+step_start: ContextVar[int] = ContextVar("step_start", default=0)
+"""The serial number at which the step of the innermost ``scan`` that is being built began."""
 
 
 @dataclass(frozen=True)
@@ -190,11 +193,18 @@ measure = Primitive("measure", _infer_measure, lambda x, symbol=None: x)
 
 def measured(size: Variable) -> Variable:
     """The integer with a formula: its own, or a symbol that all its uses share."""
-    if size.formula is not None:
-        return size
-    if not hasattr(size.tag, "measured") or size.tag.measured.owner.inputs[0] is not size:
-        size.tag.measured = measure(size)
-    return size.tag.measured
+    return size if size.formula is not None else remembered(size, "measured", measure)
+
+
+def remembered(x: Variable, key: str, build: Callable[[Variable], Variable]) -> Variable:
+    """``build(x)``, as one variable for all who ask under this key.
+
+    A step may update a shared variable, so what was built from one before the step is not handed out within it.
+    """
+    source, result = getattr(x.tag, key, (None, x))  # A copied tag names another source.
+    if source is not x or (x.owner is None and result.owner and result.owner.serial < step_start.get()):
+        setattr(x.tag, key, (x, result := build(x)))
+    return result
 
 
 def produced_by(variable: Variable, *primitives: Primitive) -> Node | None:

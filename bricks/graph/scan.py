@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from .annotations import Annotation, annotations_of
@@ -11,12 +11,12 @@ from .conditional import find_guards
 from .creation import arange
 from .identities import copy
 from .leaves import SharedVariable, as_tensor_variable
-from .loop import OpenLoop, history_p, own_sizes, varying
+from .loop import OpenLoop, Placeholder, history_p, own_sizes, varying
 from .loop_blocks import in_blocks
-from .node import Node, measure
+from .node import Node, measure, step_start
 from .origin import current_origin
 from .random import key_p, vary_by_step
-from .scan_arguments import Labels, listed, positive, read_returned, read_sequences, read_state, same_state
+from .scan_arguments import Labels, call_step, listed, positive, read_returned, read_sequences, read_state, same_state
 from .sizes import symbols_of
 from .slicing import slice_axis
 from .traversal import nested_variables, sorted_nodes
@@ -66,7 +66,12 @@ def scan(
     arguments = [loop.sequence(x) for x in inputs]
     pasts = [[loop.carry(x) for x in state.initial] if state else [] for state in states]
     arguments += [past[tap] for state, past in zip(states, pasts, strict=True) if state for tap in state.taps]
-    values, updates, loop.stop = read_returned(fn(*arguments, *listed(non_sequences)))
+    token = step_start.set(loop.outside.serial)
+    try:
+        returned = call_step(fn, arguments, len(inputs), listed(non_sequences))
+    finally:
+        step_start.reset(token)
+    values, updates, loop.stop = read_returned(returned)
     if states and len(values) != len(states):
         problem = f"The step returns {len(values)} outputs, but outputs_info has {len(states)} entries."
         raise ValueError(current_origin().explain(problem, "Give None for each output that is not fed back."))
@@ -77,10 +82,8 @@ def scan(
         if state:
             values[position] = same_state(values[position], past[-1], state.label)
             loop.following |= dict(zip(past, [*past[1:], values[position]], strict=True))
-    shared: dict[Variable, Variable] = {x: loop.carry(x) for x in updates}
-    loop.following |= {shared[x]: same_state(value, x, f"The shared variable {x!r}") for x, value in updates.items()}
     loop.results = [as_tensor_variable(value) for value in values]
-    detach_running_statistics(loop.nodes())
+    shared, updaters = _carry_updates(loop, updates)
     auxiliary = _detach_auxiliary_variables(loop)
     # A draw that is older than the step keeps its numbers, even if the step copies a loop that makes it.
     keys = [node.output for node in loop.nodes() if node.primitive is key_p]
@@ -91,6 +94,8 @@ def scan(
     for (annotation, label, tag), stack in zip(auxiliary, stacks[len(values) :], strict=True):
         annotation.auxiliary_variables.append(copy(stack, label))
         annotation.auxiliary_variables[-1].tag = tag
+    for annotation, x in updaters:
+        annotation.updates[x] = final[shared[x]]
     results = [
         history_p(y, final[past[-1]]) if past else y
         for y, past in zip(stacks, pasts or [[]] * len(values), strict=False)
@@ -99,12 +104,39 @@ def scan(
     return results if return_list or len(results) > 1 else results[0] if results else None, new_values
 
 
+def _annotations(loop: OpenLoop) -> list[Annotation]:
+    tagged = [x for node in loop.nodes() for x in (*node.outputs, *nested_variables(node))]
+    return list({id(a): a for x in tagged for a in annotations_of(x)}.values())
+
+
+def _carry_updates(
+    loop: OpenLoop, returned: Mapping[Any, Any]
+) -> tuple[dict[Variable, Variable], list[tuple[Annotation, Variable]]]:
+    """Make a carry of each shared variable that the step updates, or that an annotation within it does.
+
+    Returns the carries, and the annotations' entries, which are to hold the final values.
+    """
+    carries: dict[Variable, Variable] = {}
+    updates, updaters = dict(returned), {}
+    while True:  # A new value may itself be computed by a brick that makes updates.
+        for x in [x for x in updates if x not in carries]:
+            carries[x] = loop.carry(x)
+            loop.following[carries[x]] = same_state(updates[x], x, f"The shared variable {x!r}")
+        detach_running_statistics(loop.nodes())
+        for annotation in _annotations(loop):
+            for x, value in annotation.updates.items():
+                if isinstance(value, Placeholder) or (isinstance(value, Variable) and value not in loop.outside):
+                    if updates.setdefault(x, value) is not value:
+                        remedy = "Apply a brick that makes updates only once in a step."
+                        raise ValueError(current_origin().explain(f"The step updates {x!r} twice.", remedy))
+                    updaters[id(annotation), x] = (annotation, x)
+        if len(updates) == len(carries):
+            return carries, list(updaters.values())
+
+
 def _detach_auxiliary_variables(loop: OpenLoop) -> list[tuple[Annotation, str | None, Tag]]:
     """Make results of those that bricks attached within the step, and take their names and tags for their stacks."""
-    nodes = loop.nodes()
-    tagged = [x for node in nodes for x in (*node.outputs, *nested_variables(node))]
-    annotations = {id(a): a for x in tagged for a in annotations_of(x)}.values()
-    attached = [(a, x) for a in annotations for x in a.auxiliary_variables if x not in loop.outside]
+    attached = [(a, x) for a in _annotations(loop) for x in a.auxiliary_variables if x not in loop.outside]
     nodes = sorted_nodes([x for _, x in attached], loop.outside)
     changing, inner = varying(nodes, [*loop.sequences, *loop.initial], _draws), own_sizes(nodes)
     detached = []

@@ -124,6 +124,20 @@ def read_state(entry: Any, position: int, labels: Labels) -> State | None:
     return State(label, list(specify_shape(x, [-min(taps), *[None] * (x.ndim - 1)], problem)), taps)
 
 
+def call_step(fn: Callable[..., Any], looped: list[Variable], sequences: int, others: list[Any]) -> Any:
+    """What the step returns. The first of the ``looped`` arguments are slices of ``sequences``, and the rest states."""
+    try:
+        return fn(*looped, *others)
+    except TypeError as error:
+        if error.__traceback__ and error.__traceback__.tb_next:  # The step took its arguments, and failed later.
+            raise
+        remedy = (
+            f"scan passes {sequences} from sequences, then {len(looped) - sequences} from outputs_info, "
+            f"then {len(others)} from non_sequences. Each tap is one argument, and None in outputs_info is none."
+        )
+        raise TypeError(current_origin().explain(f"The step cannot be called: {error}.", remedy)) from None
+
+
 def read_returned(returned: Any) -> tuple[list[Any], dict[SharedVariable, Any], Variable | None]:
     """Tell a step function's outputs, updates and condition apart."""
     values: list[Any] = []

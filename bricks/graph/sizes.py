@@ -1,8 +1,10 @@
 """Symbolic sizes: integer polynomials in a normal form, so that equal sizes compare equal.
 
-The unknowns are symbols and two functions of other sizes, ``max(x, 0)`` and floor division. ``min``, ``max`` and ``%``
-are written with those, which lets ``n * (i // n) + i % n`` cancel to ``i`` by plain algebra. A size with no unknowns
-is an ``int``. The compiler uses the same arithmetic for array indices.
+The unknowns are symbols and three functions of other sizes: ``max(x, 0)``, floor division and a choice. ``min``,
+``max`` and ``%`` are written with those, which lets ``n * (i // n) + i % n`` cancel to ``i`` by plain algebra. A size
+with no unknowns is an ``int``. The compiler uses the same arithmetic for array indices.
+
+A formula may reach one call by exponentially many paths, so whatever walks it must visit each call once.
 """
 
 from __future__ import annotations
@@ -55,20 +57,25 @@ class Symbol(Atom):
 
 
 class Call(Atom):
-    """``positive(x)`` or ``floor_divide(x, y)``, where algebra can take it no further."""
+    """``positive(x)``, ``floor_divide(x, y)`` or ``choose(c, x, y)``, where algebra can take it no further."""
 
-    __slots__ = ("arguments", "function")
+    __slots__ = ("arguments", "depth", "function")
 
     def __init__(self, function: Callable[..., Dim], arguments: tuple[Dim, ...]) -> None:
-        super().__init__(function is positive or all(map(is_nonnegative, arguments)))
+        super().__init__(function is positive or all(map(is_nonnegative, arguments[-2:])))
         self.function, self.arguments = function, arguments
         self.symbols = symbols_of(*arguments)
+        inner = (atom for size in arguments for atoms, _ in terms_of(size) for atom in atoms)
+        self.depth: int = 1 + max((atom.depth for atom in inner if isinstance(atom, Call)), default=0)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _call, (self.function, *self.arguments)
 
     def __repr__(self) -> str:
-        return ("max({}, 0)" if self.function is positive else "({}) // ({})").format(*self.arguments)
+        if self.depth > 3:
+            return f"size#{self.serial}"
+        spelling = {"positive": "max({}, 0)", "floor_divide": "({}) // ({})", "choose": "({1} if {0} else {2})"}
+        return spelling[self.function.__name__].format(*self.arguments)
 
 
 _calls: weakref.WeakValueDictionary[tuple[Any, ...], Call] = weakref.WeakValueDictionary()
@@ -172,9 +179,19 @@ def positive(size: Dim) -> Dim:
         return size
     if is_nonnegative(-size):
         return 0
+    match terms_of(size):
+        case [((Call() as inner,), 1), ((), less)] if inner.function is positive:  # Here less is negative.
+            return positive(inner.arguments[0] + less)
     if terms_of(size)[0][1] < 0:
         return size + _call(positive, -size).size
     return _call(positive, size).size
+
+
+def choose(condition: Dim, a: Dim, b: Dim) -> Dim:
+    """``a if condition else b``."""
+    if isinstance(condition, int) or a == b:
+        return a if condition else b
+    return _call(choose, condition, a, b).size
 
 
 def maximum(a: Dim, b: Dim) -> Dim:
@@ -218,28 +235,40 @@ def ceil_divide(size: Dim, divisor: Dim) -> Dim:
 
 def substitute(size: Dim, values: Mapping[Symbol, Dim]) -> Dim:
     """Put ``values`` in place of symbols. With a number for each symbol, the result is a number."""
+    return _substitute(size, values, {})
+
+
+def _substitute(size: Dim, values: Mapping[Symbol, Dim], known: dict[Call, Dim]) -> Dim:
     if isinstance(size, int) or not any(symbol in values for symbol in symbols_of(size)):
         return size
 
     def value(atom: Any) -> Dim:
-        if isinstance(atom, Call):
-            return atom.function(*(substitute(argument, values) for argument in atom.arguments))
-        return values.get(atom, atom.size)
+        if not isinstance(atom, Call):
+            return values.get(atom, atom.size)
+        if atom not in known:
+            known[atom] = atom.function(*[_substitute(argument, values, known) for argument in atom.arguments])
+        return known[atom]
 
     return sum(coefficient * product(map(value, atoms)) for atoms, coefficient in size.terms)
 
 
 def value_of(size: Dim, values: Mapping[Symbol, Dim]) -> int:
     """The number that a size comes to, given all of its symbols."""
+    return size if isinstance(size, int) else _value_of(size, values, {})
+
+
+def _value_of(size: Dim, values: Mapping[Any, Any], known: dict[Call, Any]) -> int:
     if isinstance(size, int):
         return size
     total = 0
     for atoms, term in size.terms:
         for atom in atoms:
             if isinstance(atom, Call):
-                term *= atom.function(*(value_of(argument, values) for argument in atom.arguments))  # type: ignore[assignment]
+                if atom not in known:
+                    known[atom] = atom.function(*[_value_of(argument, values, known) for argument in atom.arguments])
+                term *= known[atom]
             else:
-                term *= values[atom]  # type: ignore[assignment, index]
+                term *= values[atom]
         total += term
     return total
 
@@ -253,10 +282,14 @@ def slice_extent(length: Dim, start: Dim | None, stop: Dim | None, step: int) ->
             return minimum(bound, high)
         if isinstance(bound, int):
             return maximum(length + bound, low)
-        return minimum(maximum(bound + length * minimum(positive(-bound), 1), low), high)
+        return minimum(maximum(choose(positive(-bound), bound + length, bound), low), high)
 
     first = (low if step > 0 else high) if start is None else position(start)
     last = (high if step > 0 else low) if stop is None else position(stop)
+    if step > 0 and (start is None or is_nonnegative(start)) and (stop is None or (isinstance(stop, int) and stop < 0)):
+        # Trimming the ends mentions the length once, so a chain of such slices comes to one short formula.
+        trimmed = (start or 0) - (stop or 0)
+        return first, ceil_divide(length if trimmed == 0 else positive(length - trimmed), step)
     span = last - first if step > 0 else first - last
     # Clamped bounds can cross only if both were given.
     return first, ceil_divide(span if start is None or stop is None else positive(span), abs(step))

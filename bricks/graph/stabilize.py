@@ -6,15 +6,17 @@ the final state. Either must happen before differentiating, or the gradient woul
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 
 from .arithmetic import add_p, minimum, neg_p, sub_p
 from .body import Body
+from .conditional import ifelse_p
 from .dtypes import FLOATS
 from .elementwise import cast_p, uniform_value
 from .identities import check_range_p, tag_p
 from .indexing import subtensor_p
-from .loop import history_p, scan_p
+from .joining import concatenate_p
+from .loop import Placeholder, history_p, scan_p
 from .node import Node, produced_by
 from .origin import derived_from
 from .reductions import log_softmax_p, softmax_p
@@ -27,26 +29,36 @@ from .views import broadcast_p, dimshuffle_p, reshape_p, specify_p
 # These move or pick the elements of their first input, so a logarithm can be taken before them instead of after.
 _TRANSPARENT = {tag_p, subtensor_p, dimshuffle_p, reshape_p, broadcast_p, specify_p, slice_p, gather_p, history_p}
 
+# In a loop's body: gives ``log(offset + sign * x)`` for one of its inputs, if there is a better form outside.
+_Enter = Callable[[Variable, int, int], Variable | None] | None
+
 
 def stabilize(outputs: Sequence[Variable], barriers: Container[Variable] = ()) -> dict[Variable, Variable]:
     """Rewrite the log of a softmax, of a sigmoid, of one minus a sigmoid and of one plus an exponential.
 
     Returns what each variable became. No rewrite bypasses a variable in ``barriers``.
     """
+    return _stabilize(outputs, barriers, None)
+
+
+def _stabilize(outputs: Sequence[Variable], barriers: Container[Variable], enter: _Enter) -> dict[Variable, Variable]:
     stable: dict[Variable, Variable] = {}
+    logarithm = _Logarithm(stable, barriers, enter)
 
     def rewrite(node: Node, inputs: list[Variable]) -> Sequence[Variable] | None:
         stable.update(zip(node.inputs, inputs, strict=True))
-        if node.primitive not in (log_p, log1p_p, slice_p):
+        if node.primitive not in (log_p, log1p_p, slice_p, scan_p):
             return None
         with derived_from(node.origin):
+            if node.primitive is scan_p:
+                return _with_outer_logarithms(node, inputs, logarithm)
             if node.primitive is slice_p:
                 result = _last_state(node, stable, barriers)
             else:
-                result = _Logarithm(stable, barriers).of(node.inputs[0], int(node.primitive is log1p_p), 1)
+                result = logarithm.of(node.inputs[0], int(node.primitive is log1p_p), 1)
         return None if result is None else [result]
 
-    return transform(outputs, rewrite, deep=True)
+    return transform(outputs, rewrite)
 
 
 def _last_state(node: Node, stable: dict[Variable, Variable], barriers: Container[Variable]) -> Variable | None:
@@ -54,7 +66,15 @@ def _last_state(node: Node, stable: dict[Variable, Variable], barriers: Containe
     x, *bounds = node.inputs
     if node.params != {"axis": 0, "step": 1, "given": (True, False)} or bounds[0].formula != -1:
         return None
-    while x not in barriers and (inner := produced_by(x, tag_p, history_p)):
+    return _last_row(x, stable, barriers)
+
+
+def _last_row(x: Variable, stable: dict[Variable, Variable], barriers: Container[Variable]) -> Variable | None:
+    while x not in barriers and (inner := produced_by(x, tag_p, history_p, concatenate_p)):
+        if inner.primitive is concatenate_p:  # As when the initial state is put first.
+            *before, x = inner.inputs
+            row = None if inner.params["axis"] else _last_row(x, stable, barriers)
+            return None if row is None else concatenate_p(*(stable[y] for y in before), row, axis=0)[-1:]
         if inner.primitive is history_p:
             stack, last = (stable[y] for y in inner.inputs)
             return broadcast_p(last[None], minimum(stack.shape[0], 1), axes=(0,))
@@ -62,11 +82,35 @@ def _last_state(node: Node, stable: dict[Variable, Variable], barriers: Containe
     return None
 
 
+def _with_outer_logarithms(node: Node, inputs: list[Variable], outer: _Logarithm) -> Sequence[Variable] | None:
+    """Where a step takes the logarithm of probabilities that enter the loop, pass their logarithms in as well."""
+    count, fixed = node.params["sequences"], node.params["sequences"] + node.params["carries"]
+    body = node.params["body"]
+    entering = {x: place for place, x in enumerate(body.inputs) if not count <= place < fixed}
+    sequences: dict[Variable, Variable] = {}
+    captured: dict[Variable, Variable] = {}
+
+    def enter(x: Variable, offset: int, sign: int) -> Variable | None:
+        if x not in entering or (value := outer.of(node.inputs[entering[x]], offset, sign)) is None:
+            return None
+        (sequences if entering[x] < count else captured)[inner := Placeholder(x.type)] = value
+        return inner
+
+    new = _stabilize(body.roots, outer.barriers, enter)
+    if not sequences and not captured and all(new[x] is x for x in body.roots):
+        return None
+    arguments = (*body.inputs[:count], *sequences, *body.inputs[count:], *captured)
+    operands = [*inputs[:count], *sequences.values(), *inputs[count:-1], *captured.values(), inputs[-1]]
+    body = Body(arguments, tuple(new[x] for x in body.outputs), tuple(new[x] for x in body.effects))
+    return node.copied(operands, body=body, sequences=count + len(sequences)).outputs
+
+
 class _Logarithm:
     """Builds ``log(x)`` or ``log(1 + x)`` on the stabilised graph by looking at how the original computes ``x``."""
 
-    def __init__(self, stable: dict[Variable, Variable], barriers: Container[Variable]) -> None:
-        self.stable, self.barriers = stable, barriers
+    def __init__(self, stable: dict[Variable, Variable], barriers: Container[Variable], enter: _Enter = None) -> None:
+        self.stable, self.barriers, self.enter = stable, barriers, enter
+        self.choices: dict[tuple[Node, int, int], Variable | None] = {}
 
     def of(self, x: Variable, offset: int, sign: int) -> Variable | None:
         """``log(offset + sign * x)``, if it has a better form."""
@@ -83,11 +127,15 @@ class _Logarithm:
             else:
                 return self._rebuild(self._at_source(x, node, offset, sign), path, offset + sign <= 1)
             x = operand
-        return None
+        return self._rebuild(self.enter(x, offset, sign), path, offset + sign <= 1) if self.enter else None
 
     def _at_source(self, x: Variable, node: Node, offset: int, sign: int) -> Variable | None:
         if node.primitive is scan_p:
             return self._inside_loop(self.stable.get(x, x), offset, sign)
+        if node.primitive is ifelse_p:
+            if (node, offset, sign) not in self.choices:
+                self.choices[node, offset, sign] = self._in_branches(node, offset, sign)
+            return self.choices[node, offset, sign]
         z = self.stable.get(node.inputs[0], node.inputs[0]) if node.inputs else x
         if node.primitive is softmax_p and (offset, sign) == (0, 1):
             return log_softmax_p(z, **node.params)
@@ -96,6 +144,11 @@ class _Logarithm:
         if node.primitive is exp_p and (offset, sign) == (1, 1):
             return softplus(z)
         return None
+
+    def _in_branches(self, node: Node, offset: int, sign: int) -> Variable | None:
+        condition, *branches = node.inputs
+        a, b = (self.of(x, offset, sign) for x in branches)
+        return None if a is None or b is None else ifelse_p(self.stable.get(condition, condition), a, b)
 
     def _inside_loop(self, stack: Variable, offset: int, sign: int) -> Variable | None:
         """Let the loop stack the logarithms too. The compiler merges it with the loop that it was copied from."""

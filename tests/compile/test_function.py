@@ -1,5 +1,8 @@
 """Calling a compiled function: arguments, results, updates and errors, alike on both back ends."""
 
+import copy
+import pickle
+
 import numpy as np
 import pytest
 
@@ -155,3 +158,12 @@ def test_denormal_numbers_are_flushed_only_inside_the_call():
     inside, outside = function([x], [x * 1e-10, halve(x)], backend="c")(tiny)
     assert inside == 0
     assert outside == tiny * np.float32(1e-10) != 0
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copy_of_a_function_has_shared_variables_of_its_own(duplicate):
+    total, x = shared(1.0), T.vector("x")
+    add = function([x], {"before": total}, [(total, total + x.sum())])
+    other, other_total = duplicate((add, total))
+    assert [other(x=[1, 2])["before"] for _ in range(2)] == [1, 4]
+    assert (other_total.get_value(), total.get_value()) == (7, 1)

@@ -6,8 +6,9 @@ import pickle
 import numpy as np
 import pytest
 
-from bricks import as_op, function, grad, scan, shared, tensor as T, until
-from bricks.graph import ShapeError, describe
+from bricks import as_op, function, grad, ifelse, scan, shared, tensor as T, until
+from bricks.compile import MissingInputError
+from bricks.graph import Annotation, ComputationGraph, ShapeError, add_annotation, describe
 from tests.graph.comparisons import assert_same, normal
 
 
@@ -196,3 +197,81 @@ def test_mistakes_in_building_a_loop_are_explained_at_the_users_line(build, erro
     with pytest.raises(error, match=message) as caught:
         build()
     assert "test_scan.py" in str(caught.value)
+
+
+def test_an_updated_shared_variable_is_fresh_as_a_size_or_condition_however_it_was_used_before(backend):
+    k, v = shared(0), T.constant([1.0, 2.0, 3.0])
+
+    def uses():
+        return [v[k:].sum(), T.ones(k).sum(), ifelse(k, 1.0, 5.0)]
+
+    before = uses()
+    loops = [scan(lambda: (uses(), {k: k + 1}), n_steps=3)[0] for _ in range(2)]
+    found = [y.tolist() for y in function([], [*before, *loops[0], *loops[1], *uses()])()]
+    assert found == [6, 0, 5, *[[6, 5, 3], [0, 1, 2], [5, 1, 1]] * 2, 6, 0, 5]
+
+
+def updating(x, target, value):
+    """``x``, with an annotation that updates ``target``."""
+    annotation = Annotation()
+    annotation.updates[target] = value
+    add_annotation(x := T.copy(x), annotation)
+    return x
+
+
+def test_updates_of_annotations_in_a_step_are_made_at_every_step(backend):
+    x, total, calls, once = T.matrix("x"), shared(1.0), shared(0), shared(0)
+    scale = updating(x.sum(), once, once + 1)
+
+    def step(item):
+        return updating(item * scale, total, updating(2 * total + item, calls, calls + 1))
+
+    y, returned = scan(lambda row: scan(step, row)[0], x)
+    assert not returned
+    assert_same(function([x], y, ComputationGraph(y).updates)([[1, 2], [3, 4]]), np.float32([[10, 20], [30, 40]]))
+    assert [v.get_value() for v in (total, calls, once)] == [(((1 * 2 + 1) * 2 + 2) * 2 + 3) * 2 + 4, 4, 1]
+
+
+def test_two_annotations_may_not_update_one_variable_in_a_step():
+    n = shared(0.0)
+    with pytest.raises(ValueError, match=r"updates .* twice"):
+        scan(lambda a: updating(a, n, n + 1) + updating(a, n, n + a), T.vector())
+
+
+def test_a_step_with_the_wrong_arguments_is_told_what_scan_passes():
+    with pytest.raises(TypeError, match=r"(?s)'h'.*1 from sequences, then 2 from outputs_info, then 1 from non_seq"):
+        scan(lambda a, b, c, d, h: a, T.vector(), [None, {"initial": [0.0, 0.0], "taps": [-2, -1]}], 3)
+    with pytest.raises(TypeError, match=r"^object of type 'int' has no len"):
+        scan(lambda a: len(3), T.vector())
+
+
+def test_a_variable_that_leaks_from_a_step_is_explained():
+    x, kept = T.vector("x"), []
+    scan(lambda a: kept.append(2 * a) or a, x)
+    with pytest.raises(MissingInputError, match=r"(?s)'x\[t\]' within a scan's step.*Return it from the step"):
+        function([x], kept[0])
+
+
+def test_until_with_more_steps_than_memory_holds_names_n_steps():
+    powers, _ = scan(lambda p: (2 * p, until(p > 3)), outputs_info=1, n_steps=10**15)
+    with pytest.raises(MemoryError, match=r"(?s)all of its n_steps.*test_scan.py"):
+        function([], powers, backend="c")()
+
+
+def test_logarithms_of_probabilities_that_enter_a_loop_or_leave_a_branch_come_from_the_logits(backend):
+    z = T.vector("z")
+    p = T.softmax(z)
+    logs = [
+        scan(lambda t: T.log(p[t]), T.arange(2))[0],
+        scan(T.log, p)[0],
+        scan(lambda: scan(lambda t: T.log(p[t]), T.arange(2))[0], n_steps=1)[0][0],
+        T.log(ifelse(z[0] > -1, p, T.softmax(2 * z))),
+    ]
+    found = function([z], [*logs, *(grad(y[0], z) for y in logs)])([0, 1000])
+    assert [y.tolist() for y in found] == [[-1000, 0]] * 4 + [[1, -1]] * 4
+
+
+def test_the_gradient_for_probabilities_that_enter_a_loop_is_not_bypassed(oracle):
+    z = T.vector("z")
+    p = T.softmax(z)
+    assert grad(scan(T.log, p)[0].sum(), p).eval({z: [0, 0]}).tolist() == [2, 2]

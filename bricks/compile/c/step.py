@@ -56,6 +56,7 @@ class BlockPrinter(LaunchPrinter):
             if (symbol := as_symbol(dim)) and symbol not in self.names:
                 self.names[symbol] = f"size{position}"
                 self.write(f"const i64 size{position} = frame->sizes[{position}];")
+                self.settle(symbol)
             else:
                 expected.append((position, dim))
         for position, dim in expected:
@@ -83,6 +84,8 @@ class BlockPrinter(LaunchPrinter):
                 self.write(f"i64 {name} = 0;")
             with self.nested(f"if ({self.condition(step.guard)}) {{") if step.guard else nullcontext():
                 self.timed(step)
+            if isinstance(step, Measure):
+                self.settle(step.symbol)
 
     def claim(self, region: Region | None) -> None:
         if region and region.slots:

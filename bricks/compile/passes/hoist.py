@@ -20,11 +20,11 @@ from bricks.graph.dtypes import ITEMSIZE
 from bricks.graph.external import external_p
 from bricks.graph.identities import check_range_p
 from bricks.graph.loop import OpenLoop, own_sizes, scan_p, varying
+from bricks.graph.loop_blocks import in_blocks
 from bricks.graph.node import measure, produced_by
 from bricks.graph.origin import derived_from
 from bricks.graph.products import matmul_p
 from bricks.graph.reductions import reduce_p
-from bricks.graph.scan import in_blocks
 from bricks.graph.sizes import Dim, Symbol, as_symbol, ceil_divide, floor_divide, maximum, product, symbols_of
 from bricks.graph.slicing import gather_p, scatter_p
 from bricks.graph.traversal import sorted_nodes, transform

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from bricks.graph.sizes import Atom, Call, Dim, render
+from bricks.graph.sizes import Atom, Call, Dim, Symbol, choose, render
 
 from ..ir import Buffer
 
@@ -32,9 +32,15 @@ class Scope:
         self.declarations: list[str] = []
         self.lines: list[str] = []
         self.depth = 1
+        self.given: dict[Hashable, str] = {}  # The sizes among the arguments.
+        self.settled: dict[Symbol, int] = {}
 
     def write(self, line: str) -> None:
         self.lines.append("    " * self.depth + line)
+
+    def settle(self, symbol: Symbol) -> None:
+        """Note that a symbol has its value from the last line on, for all the lines that may use it."""
+        self.settled[symbol] = len(self.lines) - 1
 
     @contextmanager
     def nested(self, opening: str, closing: str = "}") -> Iterator[None]:
@@ -46,6 +52,8 @@ class Scope:
 
     def name(self, thing: Any) -> str:
         """The name of a buffer's pointer, a size, the frame, or a check's number."""
+        if isinstance(thing, Call) and thing not in self.names and not all(map(self._is_given, thing.symbols)):
+            return self._computed(thing)
         if thing not in self.names:
             word = f"arguments[{len(self.arguments)}]"
             if isinstance(thing, Buffer):
@@ -57,15 +65,32 @@ class Scope:
                 self.names[thing] = FRAME
                 self.declarations.append(f"Frame *const frame = (Frame *)ADDRESS({word});")
             else:
-                self.names[thing] = name = f"n{len(self.arguments)}"
+                self.names[thing] = self.given[thing] = name = f"n{len(self.arguments)}"
                 self.declarations.append(f"const i64 {name} = {word};")
             self.arguments.append(thing)
         return self.names[thing]
 
     def atom(self, atom: Atom) -> str:
-        if isinstance(atom, Call):
-            return f"{atom.function.__name__}({', '.join(map(self.size, atom.arguments))})"
-        return self.name(atom)
+        """A call of calls is worked out once, in the outermost function that can, and passed on as an argument."""
+        return self._spelled(atom) if isinstance(atom, Call) and atom.depth == 1 else self.name(atom)
+
+    def _is_given(self, symbol: Symbol) -> bool:
+        return type(symbol) is Symbol and self.names.get(symbol) == self.given.get(symbol)
+
+    def _spelled(self, call: Call) -> str:
+        operands = ", ".join(map(self.size, call.arguments))
+        return f"choose(i64, {operands})" if call.function is choose else f"{call.function.__name__}({operands})"
+
+    def _computed(self, call: Call) -> str:
+        """A local that follows the last of the call's symbols, or else an expression."""
+        text, own = self._spelled(call), [symbol for symbol in call.symbols if not self._is_given(symbol)]
+        if not all(symbol in self.settled for symbol in own):
+            return text
+        line = max(self.settled[symbol] for symbol in own)
+        self.names[call] = name = f"formula{len(self.names)}"
+        indent = self.lines[line][: -len(self.lines[line].lstrip())]
+        self.lines[line] += f"\n{indent}const i64 {name} = {text};"
+        return name
 
     def size(self, size: Dim) -> str:
         return render(size, self.atom)
@@ -78,7 +103,11 @@ class Scope:
         return self.name(buffer) if offset == 0 else f"{self.name(buffer)} + ({self.size(offset)})"
 
     def condition(self, guard: Iterable[tuple[Dim, bool]]) -> str:
-        return " && ".join(f"{'!' * (not side)}({self.size(size)})" for size, side in guard)
+        """As a formula, so that nested branches share what they have in common."""
+        taken: Dim = 1
+        for size, side in guard:
+            taken = choose(size, taken, 0) if side else choose(size, 0, taken)
+        return self.size(taken)
 
     def is_pointer(self, thing: Any) -> bool:
         return isinstance(thing, Buffer) or thing == FRAME
