@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 import torch
-from torch.nn.functional import cross_entropy, embedding, gelu, layer_norm, linear, scaled_dot_product_attention
+from torch.nn.functional import cross_entropy, embedding, gelu, layer_norm, scaled_dot_product_attention
 
 from ..models import Program, Rule, Weights
 from ..transformer_models import EPSILON, Decoder, Transformer
@@ -50,6 +50,7 @@ def transformer(model: Transformer, weights: Weights, rule: Rule) -> Program:
 def decoder(model: Decoder, weights: Weights, rule: Rule) -> Program:
     p = {name: torch.tensor(value) for name, value in weights.items()}
     cache = torch.zeros(model.layers, 2, model.batch, model.heads, model.length, model.width // model.heads)
+    readout = p["tokens.W"].T.contiguous()  # A copy in this order is read faster than the table itself.
     cached = 0
 
     def attend(layer: int, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
@@ -63,7 +64,7 @@ def decoder(model: Decoder, weights: Weights, rule: Rule) -> Program:
         nonlocal cached
         h = _features(model, p, torch.from_numpy(tokens), cached, partial(gelu, approximate="tanh"), attend)
         cached += len(tokens)
-        return linear(h.view(model.batch, -1, model.width)[:, -1], p["tokens.W"]).numpy()
+        return (h.view(model.batch, -1, model.width)[:, -1] @ readout).numpy()
 
     feed(*model.prompt())
 

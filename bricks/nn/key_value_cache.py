@@ -10,6 +10,8 @@ from bricks import tensor as T
 from bricks.core import Brick
 from bricks.graph import SharedVariable, Variable, shared
 from bricks.graph.images import is_count
+from bricks.graph.loop import Placeholder
+from bricks.graph.traversal import leaves
 
 
 class KeyValueCache:
@@ -55,6 +57,9 @@ class KeyValueCache:
             raise ValueError(brick.explain("This cache already holds this brick's keys and values.", remedy))
         self._users.add(brick)
         if self._added is None:
+            if any(isinstance(leaf, Placeholder) for leaf in leaves(new)):
+                problem = "A cache changes once in each call of a function, so it cannot serve a scan's steps."
+                raise ValueError(brick.explain(problem, "Compile one step, and call it in a Python loop."))
             self._added = new[0].shape[0]
             self.length.default_update = self.length + self._added
         problem = f"The cache has room for {self.max_length} positions, and this call would make it {{value}}."

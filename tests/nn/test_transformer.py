@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import special
 
-from bricks import Model, config, function, grad, nn, tensor as T
+from bricks import Model, config, function, grad, nn, scan, tensor as T
 from bricks.core import IsotropicGaussian
 from bricks.graph import RangeError
 from tests.graph.comparisons import normal
@@ -133,6 +133,7 @@ def twice_with_one_cache(x):
         (lambda x: nn.MultiHeadAttention(8, 2, causal=True).apply(x, attended=x), "within one sequence"),
         (lambda x: nn.MultiHeadAttention(8, 2).apply(x, cache=nn.KeyValueCache(9, 2)), "Without causal=True"),
         (lambda x: nn.TransformerBlock(8, 2, causal=True).apply(x, cache=nn.KeyValueCache(9)), "batch_size of 1"),
+        (lambda x: scan(lambda step: twice_with_one_cache(step[None]), x), "call it in a Python loop"),
         (twice_with_one_cache, "Make a new KeyValueCache"),
     ],
 )
