@@ -15,6 +15,7 @@ from bricks.algorithms.base import Updates, as_updates
 from bricks.algorithms.feeding import Feed
 from bricks.algorithms.state import state_by_key
 from bricks.compile import function
+from bricks.data import as_stream
 from bricks.extensions.aggregation import MonitoredQuantity, aggregator_for
 from bricks.graph import ComputationGraph, Variable, shared
 
@@ -149,11 +150,9 @@ class DatasetEvaluator:
     def evaluate(self, data_stream: Any) -> dict[str, Any]:
         """The value of each channel, by name. If none depends on data, the stream is not read and may be ``None``."""
         (feed, step), channels = self._step, self.channels
-        if feed.inputs and not hasattr(data_stream, "get_epoch_iterator"):
-            raise TypeError(f"The channels need {feed.names} from a DataStream, not a {type(data_stream).__name__}.")
         channels.reset()
         batches = 0
-        for batch in data_stream.get_epoch_iterator(as_dict=True) if feed.inputs else [{}]:
+        for batch in as_stream(data_stream).get_epoch_iterator(as_dict=True) if feed.inputs else [{}]:
             feed.check(batch)
             if values := step(*feed.select(batch)):
                 channels.aggregate(*values)

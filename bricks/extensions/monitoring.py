@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 from itertools import combinations
 from typing import Any
 
+from bricks.data import as_stream
 from bricks.extensions.aggregation import MonitoredQuantity
 from bricks.extensions.base import SimpleExtension, TrainingExtension
 from bricks.extensions.evaluators import Channels, DatasetEvaluator, by_name
@@ -108,7 +109,7 @@ class DataStreamMonitoring(SimpleExtension, MonitoringExtension):
         kwargs.setdefault("before_first_epoch", True)
         super().__init__(**kwargs)
         self._configure(variables, prefix, suffix, on_conflict)
-        self.data_stream, self._averaging = data_stream, averaging
+        self.data_stream, self._averaging = None if data_stream is None else as_stream(data_stream), averaging
         self._evaluator = DatasetEvaluator(self.variables, updates, averaging=averaging)
         # An evaluation that updates variables cannot be abandoned half-way.
         self.postponable = not self._evaluator.updates

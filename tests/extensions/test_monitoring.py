@@ -115,6 +115,12 @@ def test_a_channel_of_random_numbers_alone_is_averaged():
     assert 0.3 < DatasetEvaluator([coin, x.sum().copy("x")]).evaluate(stream(1, x=np.zeros(200)))["coin"] < 0.7
 
 
+def test_a_list_of_batches_serves_for_validation():
+    batches, loss = [{"x": LOSSES[:1]}, {"x": LOSSES[1:]}], x.mean().copy("loss")
+    assert train([DataStreamMonitoring([loss], batches)])[3]["loss"] == 3
+    assert DatasetEvaluator([loss]).evaluate(batches) == {"loss": 3}
+
+
 def test_sums_keep_small_values_beside_large_ones():
     total = aggregation.sum(x.sum().copy("total"))
     assert DatasetEvaluator([total]).evaluate(stream(1, x=[2.0**24, 1, 1, 1])) == {"total": 2**24 + 3}
