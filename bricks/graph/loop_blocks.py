@@ -14,16 +14,23 @@ from .variable import Variable
 from .views import patternbroadcast, reshape, specify_shape
 
 
+def rows_of(x: Variable, start: Variable, steps: Variable) -> Variable:
+    """One block of a sequence."""
+    return specify_shape(gather_p(x, start + arange(steps)), [steps, *[None] * (x.ndim - 1)])
+
+
 def in_blocks(
     node: Node,
     every: Variable,
     blocks: Variable,
     symbol: Symbol | None = None,
     rewrite: Callable[[Node], Sequence[Variable]] = lambda inner: inner.outputs,
+    block: Callable[[Variable, Variable, Variable], Variable] = rows_of,
 ) -> list[Variable]:
     """The outputs of a scan node, computed by an outer loop that runs it on ``every`` steps at a time.
 
-    The compiler names the ``symbol`` for the length of a block, and may ``rewrite`` the inner loop.
+    The compiler names the ``symbol`` for the length of a block, and may ``rewrite`` the inner loop and
+    compute each ``block`` of a sequence in its own way.
     """
     count, fixed = node.params["sequences"], node.params["sequences"] + node.params["carries"]
     length, starts = node.inputs[-1], arange(blocks) * every
@@ -31,8 +38,7 @@ def in_blocks(
     start = outer.sequence(starts)
     steps = measure(minimum(length - start, every), symbol=symbol)
     outer.effects = [steps] if symbol else []
-    parts = [gather_p(x, start + arange(steps)) for x in node.inputs[:count]]
-    parts = [specify_shape(part, [steps, *[None] * (part.ndim - 1)]) for part in parts]
+    parts = [block(x, start, steps) for x in node.inputs[:count]]
     carries = [outer.carry(x) for x in node.inputs[count:fixed]]
     inner = rewrite(node.copied([*parts, *carries, *node.inputs[fixed:-1], steps]))
     outer.following = dict(zip(carries, inner, strict=False))

@@ -85,20 +85,21 @@ class BaseSequenceGenerator(Initializable):
         if outputs.ndim < 2:
             raise ShapeError(self.explain(f"'outputs' has {outputs.ndim} axes, but must start with (time, batch)."))
         mask = None if mask is None else expect_mask(mask, "mask", outputs)
-        feedback = self.readout.feedback(outputs)
-        sequences = self.fork.apply(feedback, as_dict=True)
-        sequences |= pick({"mask": mask}, Names.of(self.transition.apply).sequences)
-        results = self.transition.apply(return_initial_states=True, as_dict=True, **sequences, **kwargs)
-
-        sources = {name: results[name][:-1] for name in self._state_names}
-        sources |= {name: results[name][1:] for name in self._glimpse_names}
+        masks = pick({"mask": mask}, Names.of(self.transition.apply).sequences)
         first = self.readout.feedback(self.readout.initial_outputs(outputs.shape[1]))
-        if kwargs.get("carry") is not None and "feedback" in self.readout.source_names:
-            first, keep = kwargs["carry"].hold(f"{self.path}.feedback", first)
-            application_call.updates |= keep(feedback[-1])
-        previous = T.concatenate([first[None], feedback])[:-1]
-        readouts = self.readout.readout(feedback=previous, **sources, **pick(kwargs, self._context_names))
-        costs = self.readout.cost(readouts, outputs)
+        feedback = self.readout.feedback(outputs)
+        arguments = masks | kwargs | {"return_initial_states": True, "as_dict": True}
+        if kwargs.get("checkpoint_every") is not None:
+            results = self.low_memory_costs(outputs, feedback=first.astype(feedback.dtype), **arguments)
+            sources, costs = self._sources(results), results["costs"]
+        else:
+            if kwargs.get("carry") is not None and "feedback" in self.readout.source_names:
+                first, keep = kwargs["carry"].hold(f"{self.path}.feedback", first)
+                application_call.updates |= keep(feedback[-1])
+            results = self.transition.apply(**self.fork.apply(feedback, as_dict=True), **arguments)
+            sources, previous = self._sources(results), T.concatenate([first[None], feedback])[:-1]
+            readouts = self.readout.readout(feedback=previous, **sources, **pick(kwargs, self._context_names))
+            costs = self.readout.cost(readouts, outputs)
         if costs.ndim != 2:
             problem = f"The readout's cost has {costs.ndim} axes, but must be (time, batch)."
             raise ShapeError(self.explain(problem, "Sum it over the features."))
@@ -107,6 +108,33 @@ class BaseSequenceGenerator(Initializable):
             application_call.add_auxiliary_variable(x, name=name)
             application_call.add_auxiliary_variable(results[name][-1], name=f"{name}_final_value")
         return costs if mask is None else T.scale(mask.astype(costs.dtype), costs)
+
+    def _sources(self, results: dict[str, Variable]) -> dict[str, Variable]:
+        """What each output is predicted from, given stacks that begin with their initial values."""
+        states = {name: results[name][:-1] for name in self._state_names}
+        return states | {name: results[name][1:] for name in self._glimpse_names}
+
+    @recurrent
+    def low_memory_costs(self, outputs: Variable, feedback: Variable, **kwargs: Any) -> list[Variable]:
+        """The transition with the feedback and the readout in its step, so that checkpoints spare their memory too."""
+        following = self.readout.feedback(outputs)
+        inputs = self.fork.apply(following, as_dict=True)
+        results = self.transition.apply(iterate=False, as_dict=True, **inputs, **kwargs)
+        sources = pick(kwargs, [*self._state_names, *self._context_names]) | pick(results, self._glimpse_names)
+        costs = self.readout.cost(self.readout.readout(feedback=feedback, **sources), outputs)
+        return [*(results[name] for name in (*self._state_names, *self._glimpse_names)), following, costs]
+
+    @low_memory_costs.property("sequences")
+    def low_memory_costs_sequences(self) -> list[str]:
+        return ["outputs", "mask"]
+
+    @low_memory_costs.property("states")
+    def low_memory_costs_states(self) -> list[str]:
+        return [*self._state_names, *self._glimpse_names, "feedback"]
+
+    @low_memory_costs.property("outputs")
+    def low_memory_costs_outputs(self) -> list[str]:
+        return [*self.low_memory_costs.states, "costs"]
 
     @recurrent
     def generate(self, outputs: Variable, **kwargs: Any) -> list[Variable]:

@@ -10,7 +10,7 @@ from bricks.graph import Variable
 from bricks.graph.dtypes import FLOATS
 
 from .parallel import Fork
-from .recurrence import BaseRecurrent, Names, require_cell
+from .recurrence import BaseRecurrent, Names, recurrent, require_cell
 
 
 class RecurrentLayer(BaseRecurrent, Initializable):
@@ -46,7 +46,21 @@ class RecurrentLayer(BaseRecurrent, Initializable):
     @application
     def apply(self, inputs: Variable, mask: Variable | None = None, **kwargs: Any) -> list[Variable]:
         masks = {} if mask is None else {"mask": mask}
-        return self.cell.apply(as_list=True, **self.fork.apply(inputs, as_dict=True), **masks, **kwargs)
+        if kwargs.get("checkpoint_every") is not None and not isinstance(self.cell, Bidirectional):
+            return self.low_memory_apply(inputs, as_list=True, **masks, **kwargs)
+        return self._through_cell(inputs, masks | kwargs)
+
+    @recurrent
+    def low_memory_apply(self, inputs: Variable, **kwargs: Any) -> list[Variable]:
+        """``apply`` with the projections in the step, so that checkpoints spare their memory too."""
+        return self._through_cell(inputs, kwargs | {"iterate": False})
+
+    @low_memory_apply.delegate
+    def low_memory_apply_delegate(self) -> Any:
+        return self.apply
+
+    def _through_cell(self, inputs: Variable, arguments: dict[str, Any]) -> list[Variable]:
+        return self.cell.apply(as_list=True, **self.fork.apply(inputs, as_dict=True), **arguments)
 
     @apply.delegate
     def apply_delegate(self) -> Any:

@@ -33,6 +33,7 @@ from bricks.graph.views import broadcast_p, dimshuffle_p, specify_p
 from ..inlining import is_free
 from ..memory import typical
 from ..views import VIEWS
+from .projections import Projections
 from .resolve import require_p
 from .simplify import size_p, size_variable
 from .vectorize import can_vectorize, vectorize
@@ -45,26 +46,27 @@ def hoist(body: Body) -> Body:
     uses = Counter([*body.roots, *(x for node in sorted_nodes(body.roots) for x in node.inputs)])
 
     def rewrite(node: Node, inputs: list[Variable]) -> Sequence[Variable] | None:
+        for new, old in zip(inputs, node.inputs, strict=True):
+            uses[new] = max(uses[new], uses[old])
         if node.primitive is not scan_p:
             return None
-        uses.update({new: uses[old] for new, old in zip(inputs, node.inputs, strict=True) if new is not old})
-        node = node.copied(inputs, body=hoist(node.params["body"]))
         with derived_from(node.origin):
-            hoisting = _Hoisting(node, uses)
-            had = _bytes(
-                x
-                for x in (*node.inputs[: node.params["sequences"]], *node.outputs[node.params["carries"] :])
-                if _is_stored(x)
-            )
-            if typical(hoisting.added_bytes) <= 2 * typical(had):
-                return hoisting.outputs
-            every = maximum(floor_divide(BLOCK_BYTES, maximum(hoisting.added_bytes, 1)), 1)
-            blocks = ceil_divide(node.inputs[-1].formula or 0, every)
-            return in_blocks(
-                node, size_variable(every), size_variable(blocks), Symbol("steps"), lambda n: _Hoisting(n, uses).outputs
-            )
+            return _hoisted(node.copied(inputs, body=hoist(node.params["body"])), uses)
 
     return body.mapped(transform(body.roots, rewrite))
+
+
+def _hoisted(node: Node, uses: Counter[Variable]) -> Sequence[Variable]:
+    """A scan's outputs. It runs in blocks if the stacks that blocks spare would dwarf those that it needs anyway."""
+    hoisting, projections = _Hoisting(node, uses), Projections(node, uses)
+    sequences = [x for x in node.inputs[: node.params["sequences"]] if x not in projections.plans]
+    stacks = dict.fromkeys([*sequences, *projections.sources, *node.outputs[node.params["carries"] :]])
+    spared = hoisting.added_bytes + _bytes(projections.plans)
+    if typical(spared) <= 2 * typical(_bytes(filter(_is_stored, stacks))):
+        return hoisting.outputs
+    every = maximum(floor_divide(BLOCK_BYTES, maximum(spared, 1)), 1)
+    sizes = size_variable(every), size_variable(ceil_divide(node.inputs[-1].formula or 0, every))
+    return in_blocks(node, *sizes, Symbol("steps"), lambda inner: _Hoisting(inner, uses).outputs, projections.block)
 
 
 def _bytes(stacks: Iterable[Variable]) -> Dim:
