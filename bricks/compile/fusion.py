@@ -217,7 +217,9 @@ class _Group:
 
 def _needs_own_kernel(stage: Stage) -> bool:
     """Rows that accumulate into the same place cannot be shared out, and should not hold other stages back."""
-    return stage.mode is Mode.ACCUMULATE and stage.kept == 0 and bool(stage.domain)
+    if stage.mode is not Mode.ACCUMULATE:
+        return False
+    return isinstance(stage.value, Product) or (stage.kept == 0 and bool(stage.domain))
 
 
 def _gap(first: Stage, second: Stage, rank: int) -> int | None:

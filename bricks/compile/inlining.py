@@ -17,7 +17,7 @@ from bricks.graph.slicing import gather_p, pad_p, scatter_p
 from bricks.graph.views import broadcast_p, reshape_p
 from bricks.graph.windows import fold_p, windows_p
 
-from .views import VIEWS, merges_last_axis, windows_overlap
+from .views import VIEWS, merges_last_axis, scatters_axes, windows_overlap
 
 # Lowering recurses over an inlined expression, so its depth is bounded.
 MAX_DEPTH = 32
@@ -77,12 +77,13 @@ def count_reads(nodes: Sequence[Node], outputs: Sequence[Variable]) -> Counter[V
 def choose_inlined(nodes: Sequence[Node], reads: Counter[Variable]) -> set[Variable]:
     """Views, and elementwise results and gathers that are read just once."""
     depth: dict[Variable, int] = {}
+    copied = {node.inputs[0] for node in nodes if node.primitive is reshape_p and scatters_axes(node)}
     for node in nodes:
         x = node.output
         cheap = isinstance(node.primitive, Elementwise) or node.primitive is gather_p
         if is_free(x):
             depth[x] = 0
-        elif _forwards(node) or (cheap and reads[x] < MANY):
+        elif (_forwards(node) and x not in copied) or (cheap and reads[x] < MANY):
             below = 1 + max(depth.get(operand, 0) for operand in node.inputs)
             if below <= MAX_DEPTH:
                 depth[x] = below

@@ -35,6 +35,12 @@ def loop_index(axis: int) -> LoopIndex:
     return _LOOP_INDICES[axis]
 
 
+def domain_of(dims: Sequence[Dim]) -> tuple[tuple[Dim, ...], tuple[Dim, ...]]:
+    """The loops that cover these sizes, without those of length 1, and the index that they form."""
+    axes = iter(range(len(dims)))
+    return tuple(dim for dim in dims if dim != 1), tuple(0 if dim == 1 else loop_index(next(axes)).size for dim in dims)
+
+
 class Lookup(Symbol):
     """An index that is read from data. It may count from the end, and is clamped so that it never leaves ``length``."""
 
@@ -83,13 +89,28 @@ class Buffer:
         self.offset, self.elements = TASK.size * self.pitch, THREADS.size * self.pitch
 
 
+Axes = Sequence[tuple[Dim, Dim]]  # The length and the stride of each.
+
+
+def merged_axes(axes: Iterable[tuple[Dim, Dim]]) -> Axes:
+    """As few axes as visit the same places in the same order, and at least one."""
+    merged: list[tuple[Dim, Dim]] = []
+    for length, stride in axes:
+        if length != 1 and merged and merged[-1][1] == length * stride:
+            merged[-1] = merged[-1][0] * length, stride
+        elif length != 1:
+            merged.append((length, stride))
+    return merged or [(1, 0)]
+
+
 class View(NamedTuple):
-    """A strided window on a buffer."""
+    """A strided window on a buffer. The rows and the columns of a ``nested`` matrix each run over several axes."""
 
     buffer: Buffer
     offset: Dim
     dims: tuple[Dim, ...]
     strides: tuple[Dim, ...]
+    nested: tuple[Axes, Axes] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,7 +146,10 @@ class Apply:
 
 @dataclass(frozen=True, eq=False)
 class Product:
-    """An element of the matrix product of two views. Its stage's rows run over the batch and the rows of ``a``."""
+    """An element of the matrix product of two views. Its stage's rows run over the batch and the rows of ``a``.
+
+    In a stage that accumulates, the columns may run over several axes too.
+    """
 
     dtype: str
     a: View
@@ -268,6 +292,11 @@ class Kernel(Step):
     def product(self) -> Product | None:
         value = self.phases[0].stages[0].value
         return value if isinstance(value, Product) else None
+
+    @property
+    def folds_product(self) -> bool:
+        """Whether this only adds a product's elements into places that may overlap."""
+        return self.product is not None and self.phases[0].stages[0].accumulates
 
     def separates_columns(self, stage: Stage) -> bool:
         """Whether different columns never write one element, whatever their rows. A window's own axis would."""

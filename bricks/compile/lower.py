@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -22,26 +22,21 @@ from bricks.graph.node import PRIMITIVES, measure, produced_by
 from bricks.graph.products import matmul_p
 from bricks.graph.reductions import cumsum_p, reduce_p
 from bricks.graph.sizes import Dim, substitute
-from bricks.graph.slicing import gather_p, pad_p, scatter_p, window
+from bricks.graph.slicing import gather_p, pad_p, scatter_p
 from bricks.graph.traversal import sorted_nodes
 from bricks.graph.views import reshape_p
-from bricks.graph.windows import fold_p, source_index
+from bricks.graph.windows import fold_p
 
 from . import control, ir
 from .fusion import schedule
 from .inlining import choose_inlined, count_reads
-from .ir import Apply, Buffer, Expr, Integer, Literal, Load, Lookup, Mode, Space, Stage, View, loop_index
-from .memory import typical
+from .ir import Apply, Buffer, Expr, Integer, Literal, Load, Lookup, Mode, Space, Stage, View, domain_of, loop_index
 from .passes.movement import counted_axis
 from .passes.resolve import require_p
+from .products import lower_product
 from .shaping import finish_kernels
-from .views import VIEWS, Index, broadcast_index, operand_index, placed
-
-
-def domain_of(dims: Sequence[Dim]) -> tuple[tuple[Dim, ...], Index]:
-    """The loops that cover these sizes, without those of length 1, and the index that they form."""
-    axes = iter(range(len(dims)))
-    return tuple(dim for dim in dims if dim != 1), tuple(0 if dim == 1 else loop_index(next(axes)).size for dim in dims)
+from .views import VIEWS, Index, broadcast_index, operand_index, placed, source_order, spread_product
+from .windows import lower_fold, lower_pad, unroll_reduction
 
 
 def identity_of(operator: str, dtype: str) -> Any:
@@ -77,10 +72,16 @@ class Lowering:
         self.destinations = dict(reversed(returned))
         self.inlined = choose_inlined(nodes, self.reads)
         self.reshaped = {node.inputs[0]: node.output for node in nodes if self._splits_rows_of_product(node)}
+        self.guards = find_guards(nodes, body.roots)
+        uses = Counter([*body.roots, *(x for node in nodes for x in node.inputs)])
+        # These are lowered as part of the one node that uses them.
+        self.padded_further = {node.inputs[0] for node in nodes if _pads_twice(node) and uses[node.inputs[0]] == 1}
+        spreads = {node.inputs[0]: spread_product(node) for node in nodes if node.primitive is fold_p and not gpu}
+        self.folded = {
+            p.output for x, p in spreads.items() if p and uses[x] == uses[p.output] == 1 and x in self.inlined
+        }
         updates = [(x, self.stored(target)) for x, target in zip(body.outputs[len(results) :], state, strict=True)]
         self.in_place = {x: buffer for x, buffer in updates if self._scatters_into(x, buffer)}
-
-        self.guards = find_guards(nodes, body.roots)
 
         for node in nodes:
             known = len(self.steps)
@@ -123,18 +124,18 @@ class Lowering:
 
     def allocate(self, x: Variable, contiguous: bool = False) -> Buffer:
         """The buffer that ``x`` is about to be written to: the caller's, if it is a result."""
+        self.buffers[x] = self.destination(x, contiguous)
+        return self.buffers[x]
+
+    def destination(self, x: Variable, contiguous: bool = False) -> Buffer:
         buffer = self.destinations.get(x)
-        if buffer is None or (contiguous and buffer.strides != ir.contiguous_strides(x.dims)):
-            buffer = Buffer(x.dtype, x.dims)
-        self.buffers[x] = buffer
-        return buffer
+        suits = buffer is not None and (not contiguous or buffer.strides == ir.contiguous_strides(x.dims))
+        return buffer if buffer and suits else Buffer(x.dtype, x.dims)
 
     def memory(self, x: Variable) -> Buffer:
         """``x`` in a buffer, to which it is written now if it is in none yet."""
         if x.owner is not None and x not in self.buffers:
-            domain, index = domain_of(x.dims)
-            value = self.element(x, index)
-            self.steps.append(Stage(domain, value, Load(self.allocate(x), index), x.owner))
+            self.buffers[x] = self.store(x, self.destination(x))
             self.steps[-1].guard = ir.conditions(self.guards.get(x.owner, ()))
         return self.stored(x)
 
@@ -147,6 +148,9 @@ class Lowering:
         return self.memory(x) if x.owner else self.store(x, Buffer(x.dtype, x.dims))
 
     def store(self, x: Variable, buffer: Buffer, where: Callable[[Index], Index] = tuple) -> Buffer:
+        """A view is copied in the order of its operand where it can be, so that the copy fuses with what makes that."""
+        if x.owner and x.owner.primitive in VIEWS and x not in self.buffers and (place := source_order(x.owner)):
+            return self.store(x.owner.inputs[0], buffer, lambda index: where(place(index)))
         domain, index = domain_of(x.dims)
         self.steps.append(Stage(domain, self.element(x, index), Load(buffer, where(index)), x.owner))
         return buffer
@@ -217,10 +221,17 @@ class Lowering:
         return (*leading, *index[rank:])
 
 
+def _pads_twice(node: Node) -> bool:
+    inner = node.primitive is pad_p and produced_by(node.inputs[0], pad_p)
+    return bool(inner and inner.params["step"] == node.params["step"] == 1)
+
+
 def _reduce(lowering: Lowering, node: Node) -> None:
     (x,), y, axes, name = node.inputs, node.output, node.params["axes"], node.params["operator"]
+    if (operator := _operator(name)) and unroll_reduction(lowering, node, operator):
+        return
     domain, index = domain_of(x.dims)
-    value, operator = lowering.element(x, index), _operator(name)
+    value = lowering.element(x, index)
     kept = tuple(i for axis, i in enumerate(index) if axis not in axes)
     reduced = [index[axis] for axis in axes if index[axis] != 0]
     if not reduced:
@@ -240,52 +251,12 @@ def _operator(name: str) -> Elementwise | None:
     return primitive if isinstance(primitive, Elementwise) else None
 
 
-def _library_operand(lowering: Lowering, x: Variable) -> View:
-    """cuBLAS reads evenly spaced matrices whose rows or columns lie along memory. Anything else is copied."""
-    view = lowering.view(x)
-    batch = [(dim, stride) for dim, stride in zip(view.dims[:-2], view.strides, strict=False) if dim != 1]
-    even = all(outer == dim * stride for (_, outer), (dim, stride) in itertools.pairwise(batch))
-    strides = [
-        1 if dim == 1 else typical(stride) for dim, stride in zip(view.dims[-2:], view.strides[-2:], strict=True)
-    ]
-    if even and min(strides) == 1:
-        return view
-    return View(buffer := lowering.contiguous(x), 0, x.dims, buffer.strides)
-
-
-def _matmul(lowering: Lowering, node: Node) -> None:
-    y = lowering.reshaped.get(node.output, node.output)
-    if lowering.gpu:
-        a, b = (_library_operand(lowering, x) for x in node.inputs)
-        return lowering.steps.append(ir.Multiply(node, a, b, lowering.allocate(y, contiguous=True)))
-    a, b = map(lowering.view, node.inputs)
-    rows, index = domain_of(y.dims[:-1])
-    target = Load(lowering.allocate(y), (*index, loop_index(len(rows)).size))
-    lowering.steps.append(Stage((*rows, y.dims[-1]), ir.Product(y.dtype, a, b), target, node))
-
-
 def _concatenate(lowering: Lowering, node: Node) -> None:
     buffer, axis = lowering.allocate(node.output), node.params["axis"]
     start: Dim = 0
     for part in node.inputs:
         lowering.store(part, buffer, lambda index, start=start: placed(index, axis, start))  # type: ignore[misc]
         start += part.dims[axis]
-
-
-def _pad(lowering: Lowering, node: Node) -> None:
-    x, buffer = node.inputs[0], lowering.allocate(node.output)
-    domain, index = domain_of(x.dims)
-    target = Load(buffer, placed(index, node.params["axis"], window(node)[0], node.params["step"]))
-    lowering.fill(buffer, 0, node)
-    lowering.then(Stage(domain, lowering.element(x, index), target, node))
-
-
-def _fold(lowering: Lowering, node: Node) -> None:
-    x, buffer = node.inputs[0], lowering.allocate(node.output)
-    domain, index = domain_of(x.dims)
-    target = Load(buffer, source_index(index, **node.params))
-    lowering.fill(buffer, 0, node)
-    lowering.then(Stage(domain, lowering.element(x, index), target, node, Mode.ACCUMULATE, _operator("add")))
 
 
 def _scatter(lowering: Lowering, node: Node) -> None:
@@ -332,10 +303,10 @@ def _measure(lowering: Lowering, node: Node) -> None:
 LOWERINGS: dict[Primitive, Callable[[Lowering, Node], None]] = {
     **control.LOWERINGS,
     reduce_p: _reduce,
-    matmul_p: _matmul,
+    matmul_p: lower_product,
     concatenate_p: _concatenate,
-    pad_p: _pad,
-    fold_p: _fold,
+    pad_p: lower_pad,
+    fold_p: lower_fold,
     scatter_p: _scatter,
     check_range_p: _check_range,
     cumsum_p: _routine,

@@ -30,8 +30,9 @@ def finish_kernels(steps: Sequence[Step]) -> None:
             for buffer in step.writes:
                 if buffer.space is Space.ARENA and len(users[buffer]) == 1:
                     _contract(buffer, step)
-            _merge_loops(step)
-            _share_out(step)
+            if not step.folds_product:
+                _merge_loops(step)
+                _share_out(step)
 
 
 def _contract(buffer: Buffer, kernel: Kernel) -> None:

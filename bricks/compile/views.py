@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from bricks.graph import Node, Variable
+from bricks.graph.node import produced_by
+from bricks.graph.products import matmul_p
 from bricks.graph.sizes import Dim, floor_divide, is_nonnegative, product
 from bricks.graph.slicing import slice_p, window
 from bricks.graph.views import broadcast_p, dimshuffle_p, formulas, reshape_p, specify_p
@@ -31,6 +33,40 @@ def operand_index(node: Node, index: Index) -> Index:
     if node.primitive is windows_p:
         return source_index(index, **node.params)
     return broadcast_index(x, index)
+
+
+def is_permutation(node: Node) -> bool:
+    return node.primitive is dimshuffle_p and set(node.params["order"]) == set(range(node.inputs[0].ndim))
+
+
+def source_order(node: Node) -> Callable[[Index], Index] | None:
+    """If a view is best copied in the order of its operand: where each index into that lies in the view."""
+    x, y = node.inputs[0], node.output
+    if is_permutation(node) and node.params["order"][-1] == x.ndim - 1:
+        return lambda index: tuple(index[axis] for axis in node.params["order"])
+    if node.primitive is reshape_p and all(len(new) == 1 for new, _ in reshape_groups(y.dims, x.dims)):
+        return lambda index: _reshaped(index, x.dims, y.dims)
+    return None
+
+
+def scatters_axes(reshape: Node) -> bool:
+    """Whether a reshape runs together axes that a transposition before it has taken apart."""
+    x = reshape.inputs[0]
+    if not x.owner or not is_permutation(x.owner):
+        return False
+    order = x.owner.params["order"]
+    ranks = sorted(order[axis] for axis in range(x.ndim) if x.dims[axis] != 1)
+    groups = reshape_groups(reshape.output.dims, x.dims)
+    places = ([ranks.index(order[axis]) for axis in old if x.dims[axis] != 1] for _, old in groups)
+    return any(b != a + 1 for group in places for a, b in itertools.pairwise(group))
+
+
+def spread_product(fold: Node) -> Node | None:
+    """The product that gives each position's window to a fold, as in a transposed convolution."""
+    reshape = produced_by(x := fold.inputs[0], reshape_p)
+    node = reshape and produced_by(reshape.inputs[0], matmul_p)
+    split = fold.params["axes"][-1] + 1
+    return node if node and node.output.dims == (product(x.dims[:split]), product(x.dims[split:])) else None
 
 
 def windows_overlap(node: Node) -> bool:

@@ -24,7 +24,11 @@ def work_of(kernel: Kernel) -> Dim:
     """In multiply-adds of a product."""
     rows, columns = product(kernel.rows), kernel.phases[0].extent or 0
     per_row = sum(((phase.extent or 0) + 16) * sum(map(_cost, phase.stages)) for phase in kernel.phases)
-    products = (rows + READING_ROWS) * columns * kernel.product.a.dims[-1] if kernel.product else 0
+    products = (
+        (rows + READING_ROWS * (not kernel.folds_product)) * columns * kernel.product.a.dims[-1]
+        if kernel.product
+        else 0
+    )
     return rows * PRODUCT_SPEED * per_row + products
 
 

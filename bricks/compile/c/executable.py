@@ -46,7 +46,8 @@ class _Signature(ctypes.Structure):
 
 def _recipe(library: Library) -> Recipe:
     width = "v" if library.dtype == "float32" else "h"
-    source = f'#define T {C_TYPES[library.dtype]}\n#define WIDTH {width}\n#include "product.c"\n'
+    source = f"#define T {C_TYPES[library.dtype]}\n#define WIDTH {width}\n#define NESTED {library.nested:d}\n"
+    source += '#include "product.c"\n'
     return Recipe(source, [source], ["-ffp-contract=fast"])
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import ExitStack
+
 from bricks.graph.dtypes import ITEMSIZE
 from bricks.graph.sizes import product
 
@@ -21,8 +23,8 @@ class VectorKernel(KernelPrinter, VectorPrinter):
         self.names[TASK] = "part->task"
         self.before_loop: list[str] = []
         self.after_loop: list[str] = []
-        with self.nested("for (i64 row = part->row_begin, rows = part->row_end; row < rows; row++) {"):
-            self.row_indices()
+        with ExitStack() as loops:
+            self._open_rows(loops)
             if kernel.product:
                 kind = C_TYPES[kernel.product.dtype]
                 self.write(
@@ -33,9 +35,26 @@ class VectorKernel(KernelPrinter, VectorPrinter):
                 self.phase(phase)
             for stage in kernel.stages:
                 self._flush_sum(stage)
-        if kernel.product or kernel.grain is None:
+        if kernel.product and isinstance(width := kernel.phases[0].extent, int):
+            # The columns of one panel always come together, so their loop has a known length.
+            whole = f"{width} <= PANEL_COLUMNS({C_TYPES[kernel.product.dtype]})"
+            self.declarations.append(
+                f"const i64 begin = {whole} ? 0 : part->column_begin, end = {whole} ? {width} : part->column_end;"
+            )
+        elif kernel.product or kernel.grain is None:
             self.declarations.append("const i64 begin = part->column_begin, end = part->column_end;")
         self.declarations += self.statements[Level.KERNEL]
+
+    def _open_rows(self, loops: ExitStack) -> None:
+        """Rows over several axes take divisions to tell apart, so that is done once for each run of the last."""
+        several = len(self.kernel.rows) - len(self.kernel.merged & set(range(len(self.kernel.rows)))) > 1
+        opening = f"for (i64 row = part->row_begin, rows = part->row_end; row < rows;{' row++' * (not several)}) {{"
+        loops.enter_context(self.nested(opening))
+        axes = self.row_indices()
+        if several:
+            index, length = f"i{axes[-1]}", self.size(self.kernel.rows[axes[-1]])
+            run = f"for (const i64 stop = smaller(rows, row + {length} - {index}); row < stop; row++, {index}++) {{"
+            loops.enter_context(self.nested(run))
 
     def _flush_sum(self, stage: Stage) -> None:
         if stage.recent and stage.target:

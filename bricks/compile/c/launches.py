@@ -7,7 +7,21 @@ from toolz import unique
 from bricks.graph.dtypes import ITEMSIZE
 from bricks.graph.sizes import Dim, product, substitute
 
-from ..ir import THREADS, Buffer, Kernel, Load, Pack, Space, Stage, View, lookups, loop_index, stride_along
+from ..ir import (
+    THREADS,
+    Axes,
+    Buffer,
+    Kernel,
+    Load,
+    Pack,
+    Space,
+    Stage,
+    View,
+    lookups,
+    loop_index,
+    merged_axes,
+    stride_along,
+)
 from ..listing import summary
 from ..printing.scope import C_TYPES, FRAME, Scope, comment
 from ..shaping import position_of
@@ -95,28 +109,45 @@ class LaunchPrinter(Scope):
         function = self.module.define("kernel", comment(summary(kernel)), printer.body())
         return f"{function}, (Word[]){self.words(printer.arguments)}"
 
-    def routine(self, name: str, dtype: str) -> str:
-        return f"((Multiply *){self.bound(Library(name, dtype))})(frame->runtime, &(Product){{"
+    def routine(self, name: str, dtype: str, nested: bool = False) -> str:
+        return f"((Multiply *){self.bound(Library(name, dtype, nested))})(frame->runtime, &(Product){{"
 
     def product(self, kernel: Kernel) -> None:
         assert kernel.product is not None
         a, b = kernel.product.a, kernel.product.b
         batch = [size for axis in zip(a.dims[:-2], a.strides, b.strides, strict=False) for size in axis]
         sizes = ", ".join(map(self.size, (a.dims[-2], b.dims[-1], a.dims[-1])))
-        with self.nested(self.routine("multiply", kernel.product.dtype), "});"):
+        with self.nested(self.routine("multiply", kernel.product.dtype, bool(a.nested)), "});"):
             self.write(f"{sizes}, tasks, {self.matrix(a)}, {self.matrix(b)}, {int(b.buffer.packed)},")
             self.write(f"{len(batch) // 3}, {self.integers(batch)},")
             first, *others = kernel.stages
-            if not others and first.target and (plain := _in_rows(first.target, kernel)):
+            if kernel.folds_product:
+                self.fold(first, a.dims[-2])
+            elif not others and first.target and (plain := _in_rows(first.target, kernel)):
                 self.write(f"{self.address(first.target.buffer, plain[0])}, {self.size(plain[1])},")
             else:
                 self.write(f".epilogue = {self.call(kernel)},")
-            if operands := self.operands(kernel):
+            if a.nested:
+                self.write(f".a_rows = {self.axes(a.nested[0])}, .a_columns = {self.axes(a.nested[1])},")
+            if not kernel.folds_product and (operands := self.operands(kernel)):
                 self.write(f".operand_count = {len(operands)}, .operands = (Operand[]){{{', '.join(operands)}}},")
             if upcoming := self.upcoming.get(kernel):
                 self.write(upcoming)
             if b.buffer.packed:
                 self.write(".backwards = done % 2,")
+
+    def axes(self, axes: Axes) -> str:
+        return f"{{{len(axes)}, {self.integers([size for axis in axes for size in axis])}}}"
+
+    def fold(self, stage: Stage, rows: Dim) -> None:
+        assert stage.target is not None
+        indices, position = [loop_index(axis) for axis in range(len(stage.domain))], position_of(stage.target)
+        axes = [(length, stride_along(position, i) or 0) for length, i in zip(stage.domain, indices, strict=True)]
+        split = next(count for count in range(len(axes) + 1) if product(stage.domain[:count]) == rows)
+        start = self.address(stage.target.buffer, substitute(position, dict.fromkeys(indices, 0)))
+        self.write(f"{start}, .grain = {self.size(product(stage.domain[min(stage.kept, split) : split]))},")
+        self.write(f".c_rows = {self.axes(merged_axes(axes[:split]))},")
+        self.write(f".c_columns = {self.axes(merged_axes(axes[split:]))},")
 
     def operands(self, kernel: Kernel) -> list[str]:
         places = [

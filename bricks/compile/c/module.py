@@ -17,6 +17,7 @@ class Library:
 
     name: str
     dtype: str
+    nested: bool  # Whether the left operand is.
 
 
 @dataclass

@@ -17,6 +17,7 @@ from bricks.graph.sizes import Dim, is_nonnegative
 from bricks.graph.slicing import pad_p, scatter_p, slice_p, window
 from bricks.graph.views import broadcast_p, dimshuffle_p, reshape_p, specify_p
 
+from ..views import is_permutation
 from .rules import rule
 
 
@@ -41,8 +42,11 @@ def merge_dimshuffles(node: Node) -> Variable | None:
 def transpose_operands(node: Node) -> Variable | None:
     """A product can write its transpose directly."""
     rank, product = node.output.ndim, produced_by(node.inputs[0], matmul_p)
-    if product and product.output.ndim == rank and node.params["order"] == (*range(rank - 2), rank - 1, rank - 2):
-        return matmul_p(*(T.swapaxes(x, -1, -2) for x in reversed(product.inputs)))
+    if product and is_permutation(node) and node.params["order"][-1] == rank - 2:
+        transposed = matmul_p(*(T.swapaxes(x, -1, -2) for x in reversed(product.inputs)))
+        return T.dimshuffle(
+            transposed, [axis if axis < rank - 2 else 2 * rank - 3 - axis for axis in node.params["order"]]
+        )
     return None
 
 

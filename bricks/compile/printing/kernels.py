@@ -42,15 +42,17 @@ class KernelPrinter(ExpressionPrinter):
         """The statement that reports a value outside its bounds."""
         raise NotImplementedError
 
-    def row_indices(self) -> None:
+    def row_indices(self) -> list[int]:
+        """Work out the indices of ``row``, and return the axes that have one."""
         axes = [axis for axis in range(len(self.kernel.rows)) if axis not in self.kernel.merged]
         self.names |= {loop_index(axis): "0" for axis in self.kernel.merged}
         rest = "row"
         for axis in reversed(axes):
             self.names[loop_index(axis)] = name = f"i{axis}"
             extent = f"({self.size(self.kernel.rows[axis])})"
-            self.write(f"const i64 {name} = {rest}{f' % {extent}' * (axis != axes[0])};")
+            self.write(f"i64 {name} = {rest}{f' % {extent}' * (axis != axes[0])};")
             rest += f" / {extent}"
+        return axes
 
     def flush(self, lines: list[str]) -> None:
         for line in lines:

@@ -18,6 +18,24 @@
 INLINE i64 cut(i64 total, i64 count, i64 piece) { return count == 1 ? total * piece : total * piece / count; }
 INLINE i64 pieces_of(i64 total, i64 size) { return total <= size ? total > 0 : (total + size - 1) / size; }
 
+/* Where `count` consecutive values of an index lie, from `first` on. */
+static void list_offsets(i64 *offsets, Axes axes, i64 first, i64 count) {
+    const i64 last = axes.rank - 1, length = axes.sizes[2 * last], stride = axes.sizes[2 * last + 1];
+    i64 index[axes.rank], offset = 0;
+    for (i64 axis = last; axis >= 0 && count; first /= axes.sizes[2 * axis--])
+        offset += (index[axis] = first % axes.sizes[2 * axis]) * axes.sizes[2 * axis + 1];
+    while (count) {
+        const i64 run = smaller(count, length - index[last]);
+        for (i64 i = 0; i < run; i++) *offsets++ = offset + i * stride;
+        count -= run, offset -= index[last] * stride, index[last] = 0;
+        for (i64 axis = last - 1; axis >= 0; axis--) {
+            offset += axes.sizes[2 * axis + 1];
+            if (++index[axis] < axes.sizes[2 * axis]) break;
+            offset -= index[axis] * axes.sizes[2 * axis + 1], index[axis] = 0;
+        }
+    }
+}
+
 /* Some neighbouring panels: where each starts, in columns, and how many vectors it has. */
 typedef struct {
     i64 count, widest, column[MAX_BLOCK_PANELS + 1], vectors[MAX_BLOCK_PANELS];
@@ -73,6 +91,7 @@ INLINE int fetch_during(Tile *tile, Fetch *fetch) {
 typedef struct {
     const T *a, *b;
     i64 task, first_row; /* The place of the matrix among the rows of the whole batch. */
+    i64 first_k;         /* Where this share's part of the sum starts, if a is nested. */
     T *packed_b, *sums;
     i64 range, range_done, range_step; /* How far the product's upcoming ranges have been fetched. */
 } Share;
@@ -98,9 +117,27 @@ INLINE void fetch_operands(const Product *p, i64 row, i64 rows, i64 column, i64 
                 __builtin_prefetch((const char *)operand->data + i * operand->row_stride * operand->itemsize + byte, 0, 2);
 }
 
+static void add_into_places(const Product *p, i64 row, i64 rows, i64 column, i64 end, const T *tile, i64 stride) {
+    const i64 *innermost = p->c_columns.sizes + 2 * (p->c_columns.rank - 1), run = innermost[1] == 1 ? innermost[0] : 1;
+    i64 row_offsets[GROUP_STRIPS * MAX_ROWS], start;
+    list_offsets(row_offsets, p->c_rows, row, rows);
+    for (i64 first = column, count; first < end; first += count) {
+        count = smaller(run - first % run, end - first);
+        list_offsets(&start, p->c_columns, first, 1);
+        for (i64 i = 0; i < rows; i++) {
+            T *c = (T *)p->c + row_offsets[i] + start;
+            const T *sums = tile + i * stride + first - column;
+#define ADD_LOOP(width) for_vectors(width, 0, count, { store(V, c + j, load(V, c + j, n) + load(V, sums + j, n), n); })
+            ADD_LOOP(WIDTH);
+        }
+    }
+}
+
 static void deliver(const Product *p, i64 task, i64 row, i64 rows, i64 column, i64 end, const T *tile, i64 stride) {
     if (p->epilogue)
         p->epilogue(p->arguments, &(Part){task, row, row + rows, column, end, tile, stride});
+    else if (p->c_rows.rank)
+        add_into_places(p, row, rows, column, end, tile, stride);
     else
         for (i64 i = 0; i < rows; i++)
             for (i64 j = column; j < end; j += L)
@@ -121,14 +158,18 @@ static void multiply_block(const Product *p, Share *share, const Block *block, i
     const i64 column = block->column[0], end = block->column[block->count], width = pieces_of(end - column, L) * L;
     const i64 strips = pieces_of(rows, ROWS_BESIDE(block->widest)), layers = method.layers;
     const i64 height = strips == 1 ? rows : rows / strips, tall_ones = rows - height * strips;
-    const i64 in_place = !p->epilogue && p->n >= L && (layers == 1 || stays_cached(p->c_stride, rows, SUMS_BYTES));
+    const i64 in_place = !p->epilogue && !p->c_rows.rank && p->n >= L && (layers == 1 || stays_cached(p->c_stride, rows, SUMS_BYTES));
     const i64 in_panels = method.packs_b || p->b_is_packed, large = p->m * p->n * sizeof(T) > SUMS_BYTES;
-    const Matrix a = p->a, b = p->b;
+    const Matrix a = NESTED ? (Matrix){0} : p->a, b = p->b;
+    /* Narrow strips are delivered a group at a time, which still fits in the nearest cache. */
+    const i64 by_groups = width * sizeof(T) <= PANEL_BYTES;
+    i64 row_offsets[GROUP_STRIPS * MAX_ROWS], column_offsets[NESTED ? MAX_DEPTH : 1];
 
     for (i64 layer = 0; layer < layers; layer++) {
         const i64 k = cut(p->k, layers, layer), depth = cut(p->k, layers, layer + 1) - k, last = layer == layers - 1;
         const T *a_layer = share->a + first * a.row_stride + k * a.column_stride, *b_layer = share->b + k * b.row_stride;
         Fetch next_a = {0}, next_b = {0};
+        if (NESTED) list_offsets(column_offsets, p->a_columns, share->first_k + k, depth);
         if (method.packs_b) {
             pack_block(share->packed_b, block, b_layer, b.row_stride, b.column_stride, depth);
             const T *next = last ? share->b + end : b_layer + depth * b.row_stride + column;
@@ -137,17 +178,19 @@ static void multiply_block(const Product *p, Share *share, const Block *block, i
         for (i64 group = 0; group < strips; group += GROUP_STRIPS) {
             i64 row[GROUP_STRIPS + 1], count = smaller(GROUP_STRIPS, strips - group);
             for (i64 s = 0; s <= count; s++) row[s] = (group + s) * height + smaller(group + s, tall_ones);
+            if (NESTED) list_offsets(row_offsets, p->a_rows, first + row[0], row[count] - row[0]);
             if (a.row_stride == 1 && strips > 1) {
                 const T *next = row[count] < rows ? a_layer + row[count] : a_layer + (last ? -k : depth) * a.column_stride;
                 next_a = plan_fetch(next, smaller(rows, GROUP_STRIPS * (height + 1)), a.column_stride, count * block->count);
             }
             for (i64 s = 0; s < count; s++) {
                 const i64 top = share->first_row + first + row[s], tall = row[s + 1] - row[s];
-                T *sums = share->sums + (layers > 1 ? row[s] * width : 0);
+                T *sums = share->sums + (layers > 1 ? row[s] : by_groups ? row[s] - row[0] : 0) * width;
                 T *c = in_place ? (T *)p->c + top * p->c_stride + column : sums;
                 Tile tile;
                 tile.k = depth, tile.accumulate = layer > 0, tile.c_row = in_place ? p->c_stride : width;
                 tile.a = a_layer + row[s] * a.row_stride, tile.a_row = a.row_stride, tile.a_column = a.column_stride;
+                tile.row_offsets = row_offsets + row[s] - row[0], tile.column_offsets = column_offsets;
                 for (i64 panel = 0; panel < block->count; panel++) {
                     const i64 start = block->column[panel], stop = block->column[panel + 1], vectors = block->vectors[panel];
                     tile.c = c + start - column, tile.c_last = positive(stop - start - L);
@@ -159,7 +202,9 @@ static void multiply_block(const Product *p, Share *share, const Block *block, i
                     if (!fetch_during(&tile, &next_a) && !fetch_during(&tile, &next_b)) aim_ahead(&tile, p, share);
                     tiles[vectors - 1][tall - 1](&tile);
                 }
-                if (!in_place && last) deliver(p, share->task, top, tall, column, end, sums, width);
+                const i64 waiting = by_groups ? row[s] - row[0] : 0;
+                if (!in_place && last && (!by_groups || s == count - 1))
+                    deliver(p, share->task, top - waiting, waiting + tall, column, end, sums - waiting * width, width);
             }
         }
     }
@@ -185,7 +230,7 @@ static void multiply_share(const Product *p, Share *share, i64 first_row, i64 ro
     const i64 fitting = depth * panels * PANEL_BYTES <= BLOCK_BYTES ? panels : BLOCK_BYTES / PANEL_BYTES / depth;
     const i64 blocks = pieces_of(panels, larger(1, smaller(fitting, MAX_BLOCK_PANELS)));
     const i64 bands = method.layers == 1 ? 1 : pieces_of(rows, SUMS_BYTES / PANEL_BYTES / pieces_of(panels, blocks));
-    const i64 by_dots = p->m <= 4 && !p->b_is_packed && p->a.column_stride == 1 && p->b.row_stride == 1 && p->k >= L;
+    const i64 by_dots = !NESTED && p->m <= 4 && !p->b_is_packed && p->a.column_stride == 1 && p->b.row_stride == 1 && p->k >= L;
     if (share->range < p->upcoming_count) {
         i64 bytes = 0, steps = larger(1, pieces_of(rows, MAX_ROWS) * panels * p->k);
         for (i64 i = 0; i < p->upcoming_count; i++) bytes += p->upcoming[i].bytes;

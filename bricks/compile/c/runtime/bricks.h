@@ -28,6 +28,12 @@ typedef struct {
     i64 row_stride, column_stride;
 } Matrix;
 
+/* An index that runs over several axes. For each, `sizes` has its length and its stride. */
+typedef struct {
+    i64 rank;
+    const i64 *sizes;
+} Axes;
+
 /* An array with the rows and columns of a product, which its epilogue reads or writes. */
 typedef struct {
     const void *data;
@@ -55,6 +61,10 @@ typedef struct {
     const Operand *operands;
     const Range *upcoming;
     i64 backwards; /* A loop that alternates this finds the end of b still cached when all of it does not fit. */
+    Axes a_rows, a_columns; /* If a is nested, as windows are. That takes the routine that was built for it. */
+    /* If given, the product is added into these places of c. Only rows within one run of `grain` may overlap. */
+    Axes c_rows, c_columns;
+    i64 grain;
 } Product;
 
 /* Memory that only grows. */

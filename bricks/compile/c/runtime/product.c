@@ -29,14 +29,15 @@ static void multiply_cell(void *context, i64 task) {
     Share share = share_for(plan, task);
     const i64 grid = plan->row_tasks * plan->column_tasks, batch_tasks = p->tasks / grid, panels = panels_of(p->n);
     const i64 row_task = task % grid / plan->column_tasks, column_task = task % plan->column_tasks;
-    const i64 row = cut(p->m, plan->row_tasks, row_task), panel = cut(panels, plan->column_tasks, column_task);
+    const i64 grain = larger(p->grain, 1), runs = p->m / grain;
+    const i64 row = cut(runs, plan->row_tasks, row_task) * grain, panel = cut(panels, plan->column_tasks, column_task);
     for (i64 item = cut(plan->batch, batch_tasks, task / grid); item < cut(plan->batch, batch_tasks, task / grid + 1); item++) {
         share.a = p->a.data, share.b = p->b.data, share.first_row = item * p->m;
         for (i64 axis = p->batch_rank - 1, rest = item; axis >= 0; rest /= p->batch[3 * axis--]) {
             share.a += rest % p->batch[3 * axis] * p->batch[3 * axis + 1];
             share.b += rest % p->batch[3 * axis] * p->batch[3 * axis + 2];
         }
-        multiply_share(p, &share, row, cut(p->m, plan->row_tasks, row_task + 1) - row, panel,
+        multiply_share(p, &share, row, cut(runs, plan->row_tasks, row_task + 1) * grain - row, panel,
                        cut(panels, plan->column_tasks, column_task + 1) - panel);
     }
 }
@@ -49,9 +50,9 @@ static void multiply_part(void *context, i64 task) {
     Product part = *plan->product;
     Share share = share_for(plan, task);
     const i64 k = cut(part.k, part.tasks, task);
-    share.a += k * part.a.column_stride, share.b += k * part.b.row_stride;
+    share.first_k = k, share.a += NESTED ? 0 : k * part.a.column_stride, share.b += k * part.b.row_stride;
     part.k = cut(part.k, part.tasks, task + 1) - k;
-    part.epilogue = 0, part.operand_count = 0, part.c_stride = partial_stride(&part);
+    part.epilogue = 0, part.c_rows.rank = 0, part.operand_count = 0, part.c_stride = partial_stride(&part);
     part.c = plan->partials + task * part.m * part.c_stride;
     multiply_share(&part, &share, 0, part.m, 0, panels_of(part.n));
 }
@@ -91,6 +92,9 @@ EXPORT void multiply(const Runtime *runtime, const Product *p) {
     if (p->tasks == 1 && !p->batch_rank) {
         Share share = share_for(&plan, 0);
         multiply_share(p, &share, 0, p->m, 0, panels_of(p->n));
+    } else if (p->c_rows.rank) {
+        plan.row_tasks = p->tasks;
+        runtime->parallel(multiply_cell, &plan, p->tasks);
     } else if (!p->batch_rank && !p->b_is_packed && p->k >= 3 * p->tasks * larger(p->m, p->n)
                && PARTIALS_START + p->tasks * p->m * partial_stride(p) * sizeof(T) <= SCRATCH_BYTES) {
         plan.partials = (T *)((char *)runtime->scratch() + PARTIALS_START);

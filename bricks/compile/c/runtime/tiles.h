@@ -7,13 +7,7 @@
 #define UNROLLED _Pragma("GCC unroll 16")
 
 /* A tile keeps rows × vectors sums in registers, beside one row of b and one element of a. */
-#if defined(AVX512) || defined(__aarch64__)
-#define MAX_VECTORS 4
-#define ROWS_BESIDE(vectors) ((vectors) == 4 ? 6 : 8)
-#else
-#define MAX_VECTORS 2
-#define ROWS_BESIDE(vectors) ((vectors) == 2 ? 6 : 8)
-#endif
+#define ROWS_BESIDE(vectors) ((vectors) == MAX_VECTORS ? 6 : 8)
 #define MAX_ROWS 8
 
 /* A ragged last vector is moved back to overlap the one before it, so that no load or store needs a mask. */
@@ -21,6 +15,7 @@ typedef struct {
     i64 k;
     const T *a;
     i64 a_row, a_column;
+    const i64 *row_offsets, *column_offsets; /* These take the place of the strides if a is NESTED. */
     const T *b;
     i64 b_row, b_last;
     T *c;
@@ -39,11 +34,16 @@ INLINE void multiply_tile(const Tile *tile, const int rows, const int vectors) {
 #define EACH_SUM UNROLLED for (int i = 0; i < rows; i++) UNROLLED for (int v = 0; v < vectors; v++)
 #define PLACE_IN_C (c + i * c_row + (v == vectors - 1 ? c_last : v * L))
     EACH_SUM sums[i][v] = (V){0};
-    for (i64 k = tile->k; k > 0; k--, a += a_column, b += b_row, ahead += ahead_step) {
+    const i64 *column_offset = tile->column_offsets;
+    i64 offsets[MAX_ROWS];
+    UNROLLED for (int i = 0; i < rows; i++) offsets[i] = NESTED ? tile->row_offsets[i] : i * a_row;
+    for (i64 k = tile->k; k > 0; k--, a += NESTED ? 0 : a_column, b += b_row, ahead += ahead_step) {
+        const T *column = NESTED ? a + *column_offset++ : a;
         V row[MAX_VECTORS];
-        __builtin_prefetch(ahead, 0, 2);
+        if (NESTED) __asm__("" : "+r"(column)); /* Or each row's address would take an addition of its own. */
+        else __builtin_prefetch(ahead, 0, 2);
         UNROLLED for (int v = 0; v < vectors; v++) row[v] = load(V, b + (v == vectors - 1 ? b_last : v * L), L);
-        EACH_SUM sums[i][v] += a[i * a_row] * row[v];
+        EACH_SUM sums[i][v] += column[offsets[i]] * row[v];
     }
     /* Each layer is summed from zero, so that rounding errors grow with the number of layers and not with k. */
     if (tile->accumulate) EACH_SUM sums[i][v] += load(V, PLACE_IN_C, L);

@@ -24,6 +24,14 @@
 #define LANES_v (VECTOR_BYTES / 4)
 #define LANES_h (VECTOR_BYTES / 8)
 
+/* The most vectors in a row of a product's register tile. */
+#if defined(AVX512) || defined(__aarch64__)
+#define MAX_VECTORS 4
+#else
+#define MAX_VECTORS 2
+#endif
+#define PANEL_COLUMNS(T) (MAX_VECTORS * VECTOR_BYTES / (i64)sizeof(T))
+
 #define VECTOR(T, width) typedef T T##width __attribute__((vector_size(sizeof(T) * LANES_##width)));
 #define BOTH_WIDTHS(T) VECTOR(T, v) VECTOR(T, h)
 BOTH_WIDTHS(i8) BOTH_WIDTHS(i16) BOTH_WIDTHS(i32) BOTH_WIDTHS(u8) BOTH_WIDTHS(u16) BOTH_WIDTHS(u32) BOTH_WIDTHS(f32)
