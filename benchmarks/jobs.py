@@ -66,6 +66,10 @@ def first_step(contender: Contender, model: Model, seconds: float) -> float:
 def peak_memory(contender: Contender, model: Model, seconds: float) -> float:
     """The most bytes that a new process has had resident by the end of some training."""
     step(contender, model, seconds)
+    return peak_resident()
+
+
+def peak_resident() -> int:
     if sys.platform == "linux":  # Here getrusage would include the peak of the parent process.
         return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
