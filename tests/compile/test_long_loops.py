@@ -100,6 +100,13 @@ def test_checkpoints_carry_the_same_states_between_batches():
     close(*runs)
 
 
+def whole_arrays_in_steps(run):
+    """The operations within a function's loops whose results are as large as its first input."""
+    body = compile_program(run.program, (), ()).graphs["hoisted"]
+    inner = [x for node in sorted_nodes(body.roots) for x in nested_variables(node)]
+    return [x.owner.primitive.name for x in inner if x.dims == body.inputs[0].dims]
+
+
 def test_the_gradient_of_a_row_that_a_branch_reads_touches_that_row_alone():
     z, n = T.dmatrix("z"), T.lscalar("n")
 
@@ -110,6 +117,18 @@ def test_the_gradient_of_a_row_that_a_branch_reads_touches_that_row_alone():
     run = function([z, n], gradient, backend="c")
     assert run(np.ones((5, 2)), 7).T.tolist() == [[0, 0.25, 0.5, 0, 1]] * 2
     assert run(np.ones((0, 2)), 7).shape == (0, 2)
-    body = compile_program(run.program, (), ()).graphs["hoisted"]
-    inner = [x for node in sorted_nodes(body.roots) for x in nested_variables(node)]
-    assert [x.owner.primitive.name for x in inner if x.dims == body.inputs[0].dims] == ["scatter"]
+    assert whole_arrays_in_steps(run) == ["scatter"]
+
+
+@pytest.mark.parametrize("every", [None, 2])
+def test_the_gradient_of_a_row_or_block_that_a_step_reads_touches_those_rows_alone(every):
+    z = T.dmatrix("z")
+    options = {"outputs_info": T.zeros(z.shape[1], "float64"), "checkpoint_every": every}
+    states, _ = (
+        scan(lambda row, h: h / 2 + row, z, **options)
+        if every
+        else scan(lambda t, h: h / 2 + z[t], T.arange(z.shape[0]), **options)
+    )
+    run = function([z], grad(states[-1].sum(), z), backend="c")
+    assert run(np.ones((3, 2))).T.tolist() == [[0.25, 0.5, 1]] * 2
+    assert whole_arrays_in_steps(run) == ["scatter"]
