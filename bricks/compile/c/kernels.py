@@ -118,17 +118,22 @@ class VectorKernel(KernelPrinter, VectorPrinter):
             return self.emit(f"for (i64 l = 0; l < n; l++) {self.assignment(stage, target, lane)}")
         if stage.mode is Mode.SUM and not stage.recent:
             return self.emit(f"add_{kind}({address}, {vector}, n);")
-        if stage.accumulates and stage.operator:
-            vector = self.apply(stage.operator, [self.load(target), value], value.dtype).text
         # A task's own row has room for whole vectors, and a load waits much less for a whole store.
         padded = (
-            not stage.accumulates
-            and target.buffer.pitch != 0
+            target.buffer.pitch != 0
             and target.index[-1] == self.column.size
-            and sum(target.buffer in other.writes for other in self.kernel.stages) == 1
+            and (target.buffer.dims[-1] == product(target.buffer.dims) if stage.recent else self._sole_writer(stage))
         )
+        lanes = f"LANES_{self.width}" if padded else "n"
+        if stage.recent:
+            vector = f"load({kind}, {address}, {lanes}) + only_first({kind}, {self.width}, n, {vector}, 0)"
+        elif stage.accumulates and stage.operator:
+            vector = self.apply(stage.operator, [self.load(target), value], value.dtype).text
         vector = f"convert({vector} & 1, {kind})" if value.dtype == "bool" else vector
-        self.emit(f"store({kind}, {address}, {vector}, {f'LANES_{self.width}' if padded else 'n'});")
+        self.emit(f"store({kind}, {address}, {vector}, {lanes});")
+
+    def _sole_writer(self, stage: Stage) -> bool:
+        return not stage.accumulates and sum(stage.writes[0] in other.writes for other in self.kernel.stages) == 1
 
     def check(self, stage: Stage, value: Value, low: str, high: str) -> str:
         frame, x = self.name(FRAME), self.lane(value)

@@ -70,6 +70,7 @@ static void dot_columns(const T *a, const T *b, i64 b_column, i64 k, T *c, i64 c
 #define DOT_LOOP(width) for_vectors(width, 0, k, { \
             V x = load(V, a + j, n); \
             UNROLLED for (int i = 0; i < 4; i++) sums[i] += x * load(V, column[i] + j, n); \
+            UNROLLED for (int i = 0; i < 4; i++) __builtin_prefetch(column[i] + 4 * b_column + j, 0, 2); \
         }); \
         UNROLLED for (int i = 0; i < 4; i++) c[smaller(first + i, columns - 1)] = across_lanes(V, width, sums[i], a + b);
         DOT_LOOP(WIDTH)
