@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
 # What runs on CUDA: its own tests, and those of the others that are about compiled code.
-CUDA_TESTS := tests/cuda tests/compile/test_random_graphs.py tests/cli/test_exact_resume.py \
+CUDA_TESTS := tests/cuda tests/compile/test_images.py tests/compile/test_random_graphs.py tests/cli/test_exact_resume.py \
 	$(addprefix tests/graph/test_,$(addsuffix .py,convolution elementwise ifelse indexing numbers random scan))
 EMULATED := BRICKS_BACKEND=cuda PYTHONPATH=$(CURDIR):$(CURDIR)/tests/cuda/emulator/startup
 REPORT ?= build/gpu-report.md
