@@ -27,6 +27,7 @@ class Run:
     megabytes: int
     examples: int = 1000
     rows: int = 0
+    samples: int = MIN_SAMPLES
 
     def weights(self) -> list[np.ndarray]:
         """Views of one value, which take no memory."""
@@ -79,10 +80,10 @@ def _new_path() -> Iterator[Path]:
         yield Path(folder, "run.bricks")
 
 
-def _median(measure: Callable[[Path], float]) -> float:
+def _median(run: Run, measure: Callable[[Path], float]) -> float:
     """Each sample has a new folder, so that none pays for deleting the file of another."""
     samples = []
-    for _ in range(MIN_SAMPLES):
+    for _ in range(run.samples):
         with _new_path() as path:
             samples.append(measure(path))
     return median(samples)
@@ -98,24 +99,24 @@ def _write_plainly(data: np.ndarray, path: Path) -> None:
 
 def plain_write(contender: Contender, run: Run, seconds: float) -> float:
     data = np.concatenate(run.weights())
-    return _median(lambda path: _seconds(lambda: _write_plainly(data, path)))
+    return _median(run, lambda path: _seconds(lambda: _write_plainly(data, path)))
 
 
 def plain_read(contender: Contender, run: Run, seconds: float) -> float:
     with _new_path() as path:
         _write_plainly(np.concatenate(run.weights()), path)
-        return median(_seconds(lambda: zlib.crc32(path.read_bytes())) for _ in range(MIN_SAMPLES))
+        return median(_seconds(lambda: zlib.crc32(path.read_bytes())) for _ in range(run.samples))
 
 
 def save(contender: Contender, run: Run, seconds: float) -> float:
-    return _median(lambda path: _seconds(_trained(run, path)))
+    return _median(run, lambda path: _seconds(_trained(run, path)))
 
 
 def load(contender: Contender, run: Run, seconds: float) -> float:
     """A ``run()`` that verifies and restores everything, and finds that it has finished."""
     with _new_path() as path:
         _trained(run, path)()
-        return median(_seconds(_loop(run, path, resume=True).run) for _ in range(MIN_SAMPLES))
+        return median(_seconds(_loop(run, path, resume=True).run) for _ in range(run.samples))
 
 
 def extra_memory(contender: Contender, run: Run, seconds: float) -> float:

@@ -6,8 +6,9 @@ from ..contenders import BRICKS
 from ..saving_jobs import Run
 from ..targets import Target, within
 
-LARGE, SMALL = Run(256), Run(4)
-MUCH_DATA, LONG_LOG = Run(4, examples=10_000_000), Run(4, rows=1_000_000)
+LARGE, LONG_LOG = Run(256), Run(4, rows=1_000_000)
+# These take milliseconds, which one slow sync can double.
+SMALL, MUCH_DATA = Run(4, samples=9), Run(4, examples=10_000_000, samples=9)
 
 
 def adds_under_a_second(case: str) -> Target:
