@@ -5,6 +5,7 @@ from __future__ import annotations
 import platform
 from importlib.metadata import version
 from pathlib import Path
+from statistics import geometric_mean
 
 import numpy as np
 
@@ -12,9 +13,10 @@ from bricks import __version__
 from bricks.config import available_cores
 
 from .cases import Case
-from .contenders import BRICKS, CONTENDERS, Contender
+from .contenders import BRICKS, CONTENDERS, JAX, TORCH, Contender
 from .rounds import Results
-from .targets import LIMIT, best_peer
+from .suites import zoo
+from .targets import LIMIT, Row, best_peer
 
 _UNITS = {"s": 1, "ms": 1e-3, "µs": 1e-6, "MB": 1e6}
 _TEXT_COLUMNS = ("Case", "Unit", "Result", "Target")
@@ -22,6 +24,7 @@ _TEXT_COLUMNS = ("Case", "Unit", "Result", "Target")
 
 def table(cases: list[Case], results: Results) -> str:
     lines = [_cells(case, results) for case in cases if case.name in results.rows or case.name in results.failed]
+    lines += _zoo_mean(results)
     figures = [*(contender.title for contender in CONTENDERS), LIMIT]
     titles = ["Case", "Unit", *figures, "First loss", "Ratio", "Needed", "Result", "Target"]
     widths = {
@@ -46,8 +49,8 @@ def _cells(case: Case, results: Results) -> dict[str, str]:
     cells |= {key.title if isinstance(key, Contender) else key: _rounded(value / unit) for key, value in row.items()}
     if case.name in results.losses:
         cells["First loss"] = f"{results.losses[case.name]:.4f}"
-    if BRICKS in row and (peer := best_peer(row)):
-        cells["Ratio"] = f"{peer / row[BRICKS]:.2f}"
+    if ratio := _ratio(row):
+        cells["Ratio"] = f"{ratio:.2f}"
     if case.target:
         try:
             bound = case.target.bound(row, results.rows)
@@ -55,6 +58,22 @@ def _cells(case: Case, results: Results) -> dict[str, str]:
         except KeyError:
             cells["Result"] = "not judged"
     return cells
+
+
+def _ratio(row: Row) -> float | None:
+    return peer / row[BRICKS] if BRICKS in row and (peer := best_peer(row)) else None
+
+
+def _zoo_mean(results: Results) -> list[dict[str, str]]:
+    """A line for the mean of the zoo's ratios, if it has any. It is judged only if every case ran with both peers."""
+    rows = [results.rows.get(case.name, {}) for case in zoo.CASES]
+    if not (ratios := [ratio for row in rows if (ratio := _ratio(row))]):
+        return []
+    mean, result = geometric_mean(ratios), "not judged"
+    if all(row.keys() >= {BRICKS, JAX, TORCH} for row in rows):
+        result = "met" if mean >= zoo.MEAN_TARGET else "MISSED"
+    name = f"zoo: geometric mean of {len(ratios)}"
+    return [{"Case": name, "Ratio": f"{mean:.2f}", "Result": result, "Target": f"{zoo.MEAN_TARGET} ×"}]
 
 
 def _rounded(value: float) -> str:
