@@ -9,7 +9,7 @@ from bricks.graph import Lop, RandomStreams, Rop, as_op, grad, hessian, ifelse, 
 
 if TYPE_CHECKING:
     from bricks.compile import function
-    from bricks.core import Model
+    from bricks.core import Model, draw_bricks, draw_graph, summary
     from bricks.loop import MainLoop, TrainingLog
     from bricks.serialization import resuming
 
@@ -23,6 +23,8 @@ __all__ = [
     "TrainingLog",
     "as_op",
     "config",
+    "draw_bricks",
+    "draw_graph",
     "function",
     "grad",
     "hessian",
@@ -31,12 +33,14 @@ __all__ = [
     "resuming",
     "scan",
     "shared",
+    "summary",
     "tensor",
     "until",
 ]
 
 # Imported on first use, which keeps `import bricks` quick.
 _LAZY = {"function": "compile", "Model": "core", "MainLoop": "loop", "TrainingLog": "loop", "resuming": "serialization"}
+_LAZY |= dict.fromkeys(["draw_bricks", "draw_graph", "summary"], "core")
 
 
 def __getattr__(name: str) -> Any:

@@ -60,6 +60,7 @@ _SETTINGS: dict[str, tuple[Callable[[Any], Any], Callable[[], Any]]] = {
     "cache": (lambda value: Path(value).expanduser().absolute(), _default_cache),
     "seed": (_integer(0, 2**32 - 1), lambda: 1),
     "profile": (_switch, lambda: False),
+    "check_nans": (_switch, lambda: False),
     "cc": (str, lambda: ""),
     "cflags": (str, lambda: ""),
 }
@@ -80,6 +81,7 @@ class Config:
     cache: Path
     seed: int
     profile: bool
+    check_nans: bool
     cc: str
     cflags: str
 

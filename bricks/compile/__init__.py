@@ -2,6 +2,7 @@
 
 from .cache import CompilerError
 from .functions import Function, evaluate, function, synchronize
+from .nans import NaNError
 from .passes.rules import Rule, rule
 from .pipeline import RULES
 from .program import MissingInputError, UnusedInputError
@@ -11,6 +12,7 @@ __all__ = [
     "CompilerError",
     "Function",
     "MissingInputError",
+    "NaNError",
     "Rule",
     "UnusedInputError",
     "evaluate",

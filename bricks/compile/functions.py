@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from bricks.config import BACKENDS, config
 from bricks.graph import SharedVariable, Variable
+from bricks.graph.examples import without_examples
 from bricks.graph.traversal import leaves, sorted_nodes
 
 from .c.executable import Executable
+from .nans import explaining_nans, with_nan_check
 from .oracle import Oracle
 from .passes.rules import Rule
 from .program import Program, build_program
@@ -27,8 +29,14 @@ class Function:
     ) -> None:
         self.program, self.name = program, name
         self._options = (backend, tuple(rules), (exclude,) if isinstance(exclude, str) else tuple(exclude))
-        executable = _compiled(program, *self._options)
+        executable = _compiled(with_nan_check(program) if config.check_nans else program, *self._options)
         self._executable, self._call, self._layout = executable, executable.call, layout
+        if config.check_nans:
+            self._call = explaining_nans(program, self._call)
+        if program.prints is not None:
+            with config.override(check_nans=False):  # A replay would print again.
+                printing = Function(Program(program.inputs, [program.prints], [], []), *self._options, None, name)
+            self._call = _after(printing, self._call)
         self._unverified = [x for x in leaves(program.results) if isinstance(x, SharedVariable)]
         self._in_host_memory = [*self._unverified, *program.updated] if isinstance(executable, Executable) else []
 
@@ -81,6 +89,7 @@ class Function:
         return "\n\n".join(f"== {name} ==\n{available[name]}" for name in sections or available)
 
 
+@without_examples()
 def function(
     inputs: Iterable[Variable],
     outputs: Any = None,
@@ -133,6 +142,14 @@ def _compiled(program: Program, backend: str, rules: Iterable[Rule], exclude: It
     return Executable(program, rules, exclude) if backend == "c" else Oracle(program)
 
 
+def _after(first: Callable[..., Any], call: Callable[..., Any]) -> Callable[..., Any]:
+    def both(*arguments: Any) -> Any:
+        first(*arguments)
+        return call(*arguments)
+
+    return both
+
+
 def synchronize() -> None:
     """Wait for the work that calls have queued on a GPU, and raise the error of any that failed meanwhile."""
     if device := sys.modules.get("bricks.compile.cuda.device"):
@@ -142,7 +159,7 @@ def synchronize() -> None:
 def evaluate(variable: Variable, values: Mapping[Variable, Any]) -> Any:
     """The value of a variable, through a function that is kept on it for the next time."""
     kept = variable.tag.__dict__.setdefault("evaluators", {})
-    key = (variable, config.backend, *values)
+    key = (variable, config.backend, config.check_nans, *values)
     if key not in kept:
         kept[key] = function(values, variable, on_unused_input="ignore")
     return kept[key](*values.values())

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import textwrap
 from collections.abc import Sequence
-from typing import Any
 
 from toolz import unique
 
@@ -35,7 +34,7 @@ def summary(step: Step) -> str:
     return f"{_shape(step.stages[0].domain)}: {', '.join(unique(operations)) or 'copy'}"
 
 
-def _placed(step: Step) -> str:
+def placed(step: Step) -> str:
     origin = step.origin
     place = f"{origin.brick or ''} {os.path.basename(origin.file)}:{origin.line}".strip() if origin else ""
     return summary(step) + (f"  [{place}]" if place else "")
@@ -64,7 +63,7 @@ def _kernels(block: Block, names: dict[Buffer, str]) -> str:
             [_name(b, names) for b in unique(group) if b.space is not Space.REGISTER]
             for group in (step.reads, step.writes)
         )
-        lines.append(f"{number}. {_placed(step)}{' (in a branch)' * bool(step.guard)}")
+        lines.append(f"{number}. {placed(step)}{' (in a branch)' * bool(step.guard)}")
         lines += [f"     {', '.join(reads)} -> {', '.join(writes)}"] * bool(reads or writes)
         if isinstance(step, Loop | ByRows):
             lines.append(textwrap.indent(_kernels(step.block, names), "    "))
@@ -79,12 +78,5 @@ def _memory(block: Block, names: dict[Buffer, str]) -> str:
     ]
     for step in block.steps:
         if isinstance(step, Loop | ByRows):
-            lines += [f"in {_placed(step)}:", textwrap.indent(_memory(step.block, names), "    ")]
+            lines += [f"in {placed(step)}:", textwrap.indent(_memory(step.block, names), "    ")]
     return "\n".join(lines)
-
-
-def profile_table(steps: Sequence[tuple[int, Step]], seconds: Any) -> str:
-    """The time that each step has taken over all calls so far, indented by how deep in loops it is."""
-    rows = list(zip(steps, seconds, strict=True))
-    total = sum(s for (depth, _), s in rows if depth == 0) or 1
-    return "\n".join(f"{1e3 * s:10.3f} ms {s / total:6.1%}  {'  ' * depth}{_placed(step)}" for (depth, step), s in rows)

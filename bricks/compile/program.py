@@ -24,6 +24,8 @@ from bricks.graph.stabilize import stabilize
 from bricks.graph.traversal import leaves, sorted_nodes, transform
 from bricks.graph.views import specify_shape
 
+from .prints import last_turn
+
 
 class MissingInputError(ValueError):
     """The outputs depend on an input that the function is not given."""
@@ -35,12 +37,16 @@ class UnusedInputError(ValueError):
 
 @dataclass(frozen=True)
 class Program:
-    """``outputs`` are returned, and each of ``updated`` is set to the matching one of ``new_values``."""
+    """``outputs`` are returned, and each of ``updated`` is set to the matching one of ``new_values``.
+
+    Computing ``prints`` carries out the graph's prints. A back end leaves it alone.
+    """
 
     inputs: list[Variable]
     outputs: list[Variable]
     updated: list[SharedVariable]
     new_values: list[Variable]
+    prints: Variable | None = None
 
     @property
     def results(self) -> list[Variable]:
@@ -139,9 +145,9 @@ def build_program(
         updated += pending
         results += _fold_mode(closed([_new_value(x, x.default_update) for x in pending]), [], bool(training))
         _check_use(inputs, results, "ignore")
-    stable = stabilize(results)
+    stable, prints = stabilize(results), last_turn(results)
     results = [stable[x] for x in results]
-    return Program(inputs, results[: len(outputs)], updated, results[len(outputs) :])
+    return Program(inputs, results[: len(outputs)], updated, results[len(outputs) :], prints)
 
 
 def _pending_updates(results: list[Variable], updated: list[SharedVariable]) -> list[SharedVariable]:

@@ -18,7 +18,9 @@ from .interfaces import Activation, Feedforward, Initializable, Random, replicat
 from .laziness import lazy
 from .model import Model
 from .parameters import parameter_path, shared_floatx, shared_floatx_nans, shared_floatx_zeros
+from .pictures import Picture, draw_bricks, draw_graph
 from .selector import Selector
+from .summaries import Summary, summary
 
 __all__ = [
     "Activation",
@@ -36,11 +38,15 @@ __all__ = [
     "Model",
     "NdarrayInitialization",
     "Orthogonal",
+    "Picture",
     "Random",
     "Selector",
     "Sparse",
+    "Summary",
     "Uniform",
     "application",
+    "draw_bricks",
+    "draw_graph",
     "is_frozen",
     "is_maintained",
     "lazy",
@@ -49,4 +55,5 @@ __all__ = [
     "shared_floatx",
     "shared_floatx_nans",
     "shared_floatx_zeros",
+    "summary",
 ]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -44,9 +45,13 @@ def evaluate_node(node: Node, arrays: Sequence[np.ndarray], sizes: dict[Symbol, 
         return [np.asarray(value, y.dtype) for value, y in zip(results, node.outputs, strict=True)]
 
 
+evaluator: ContextVar[Callable[..., list[np.ndarray]]] = ContextVar("evaluator", default=evaluate_node)
+"""What ``interpret`` evaluates nodes with, in the bodies of loops too."""
+
+
 def interpret(outputs: Sequence[Variable], given: Mapping[Variable, Any], sizes: dict[Symbol, Dim]) -> list[np.ndarray]:
     """The values of ``outputs``, from those of the inputs."""
-    values = dict(given)
+    values, evaluate = dict(given), evaluator.get()
     nodes = sorted_nodes(outputs, given)
     guards = find_guards(nodes, outputs)
     last_use = {x: node for node in nodes for x in node.inputs} | dict.fromkeys(outputs)
@@ -54,13 +59,15 @@ def interpret(outputs: Sequence[Variable], given: Mapping[Variable, Any], sizes:
 
     def value(x: Variable) -> Any:
         """``None`` for a variable of a branch that was not taken."""
-        return x.value if isinstance(x, Constant) else x.storage if isinstance(x, SharedVariable) else values.get(x)
+        if x in values:
+            return values[x]
+        return x.value if isinstance(x, Constant) else x.storage if isinstance(x, SharedVariable) else None
 
     for node in nodes:
         if node.primitive is size_of and value(node.inputs[0]) is None:
             values[node.output] = np.asarray(value_of(node.output.formula or 0, sizes))
         elif is_taken(guards.get(node, ()), sizes):
-            values.update(zip(node.outputs, evaluate_node(node, [value(x) for x in node.inputs], sizes), strict=True))
+            values.update(zip(node.outputs, evaluate(node, [value(x) for x in node.inputs], sizes), strict=True))
         for x in node.inputs:
             if last_use[x] is node:
                 values.pop(x, None)

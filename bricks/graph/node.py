@@ -11,7 +11,7 @@ from typing import Any
 
 from .origin import Origin, ShapeError, current_origin, inherited_origin
 from .sizes import Dim, Symbol, is_nonnegative, substitute, symbols_of
-from .variable import Type, Variable
+from .variable import Tag, Type, Variable
 
 PRIMITIVES: dict[str, Primitive] = {}
 next_serial = itertools.count().__next__
@@ -119,6 +119,10 @@ class Node:
             if isinstance(types, Type)
             else tuple(Variable(type_, self, index) for index, type_ in enumerate(types))
         )
+        if Tag.any_example:
+            from .examples import evaluate_examples
+
+            evaluate_examples(self)
 
     @property
     def output(self) -> Variable:
@@ -158,7 +162,8 @@ class Node:
         for new, old in zip(self.outputs, other.outputs, strict=False):
             new.name = old.name
             if old.has_tag:
-                new.tag = copy.copy(old.tag)
+                new.tag, example = copy.copy(old.tag), new.tag.example if new.has_tag else None
+                new.tag.example = example
 
     # Inputs are pickled as (node, index), and a variable pickles its ancestors first, so that nothing recurses.
     def __reduce__(self) -> tuple[Any, ...]:

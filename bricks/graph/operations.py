@@ -61,6 +61,7 @@ from .joining import concatenate, pad, repeat, roll, split, stack, tile
 from .leaves import as_tensor_variable, constant
 from .losses import binary_crossentropy, categorical_crossentropy
 from .pooling import average_pool, max_pool
+from .prints import printed
 from .products import batched_dot, dot, einsum, matmul, outer, tensordot
 from .reductions import (
     all,
@@ -228,6 +229,7 @@ __all__ = [
     "patternbroadcast",
     "polygamma",
     "power",
+    "printed",
     "prod",
     "psi",
     "relu",

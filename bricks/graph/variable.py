@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-from .sizes import Dim
+from .sizes import Dim, Symbol
 
 if TYPE_CHECKING:
     from .node import Node
@@ -21,20 +21,44 @@ class Type(NamedTuple):
     formula: Dim | None = None
 
 
+class Example(NamedTuple):
+    """A test value, or ``None`` if an input lacks one. One that was computed has the ``sizes`` that led to it."""
+
+    value: Any
+    sizes: dict[Symbol, Dim] | None = None
+    provisional: bool = False  # Whether it comes from a parameter that had no value yet.
+
+
 class Tag:
     """A variable's roles and annotations, and any other attribute that its user wants to attach."""
+
+    example: Example | None = None
+    any_example: ClassVar[bool] = False
 
     def __init__(self) -> None:
         self.roles: list[Any] = []
         self.annotations: list[Any] = []
 
+    @property
+    def test_value(self) -> Any:
+        """An example of the variable's value. Set it on the inputs, and each result gets one as it is built."""
+        if self.example is None or self.example.value is None:
+            raise AttributeError("There is no test_value. Set one on each input before building on it.")
+        return self.example.value
+
+    @test_value.setter
+    def test_value(self, value: Any) -> None:
+        Tag.any_example, self.example = True, None if value is None else Example(value)
+
     def __copy__(self) -> Tag:
         tag = Tag()
         tag.__dict__ |= self.__dict__ | {"roles": list(self.roles), "annotations": list(self.annotations)}
+        tag.__dict__.pop("example", None)  # The copy is for another value.
         return tag
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in self.__dict__.items() if key not in ("measured", "decided", "evaluators")}
+        transient = ("measured", "decided", "evaluators", "example")
+        return {key: value for key, value in self.__dict__.items() if key not in transient}
 
     if TYPE_CHECKING:
 

@@ -16,10 +16,11 @@ from bricks.graph.external import call_external
 
 from ..failures import out_of_range, raise_for_sizes
 from ..ir import Buffer, Stage
-from ..listing import explain, profile_table
+from ..listing import explain
 from ..passes.rules import Rule
 from ..pipeline import compile_program
 from ..printing.scope import C_TYPES
+from ..profiling import profile_tables
 from ..program import Program
 from .building import Recipe, libraries
 from .module import Library
@@ -62,7 +63,7 @@ class Native:
         self.program = program
         self.compilation = compile_program(program, rules, exclude)
         self.module = print_module(self.compilation.block, config.profile)
-        self.seconds = np.zeros(len(self.module.timed))
+        self.counters = np.zeros((len(self.module.timed), 1 + config.threads))
 
     def convert(self, arguments: Sequence[Any]) -> tuple[np.ndarray, ...]:
         arrays = self.program.convert(arguments)
@@ -105,7 +106,7 @@ class Executable:
         needed = [thing for thing in module.pointers if isinstance(thing, Library)]
         parts = module.sources(min(available_cores(), 1 + len(source) // PART_SIZE))
         *routines, generated, runtime = libraries([*map(_recipe, needed), Recipe(source, parts), _RUNTIME])
-        addresses: dict[Any, int | None] = {"seconds": native.seconds.ctypes.data}
+        addresses: dict[Any, int | None] = {"counters": native.counters.ctypes.data}
         addresses |= {
             thing: _address(ctypes.CDLL(str(path))[thing.name]) for thing, path in zip(needed, routines, strict=True)
         }
@@ -142,7 +143,7 @@ class Executable:
         native = self.native
         sections = explain(native.compilation) | {"source": native.module.sources()[0]}
         return sections | (
-            {"profile": profile_table(native.module.timed, native.seconds)} if native.module.timed else {}
+            {"profile": profile_tables(native.module.timed, native.counters)} if native.module.timed else {}
         )
 
 

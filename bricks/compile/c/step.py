@@ -24,6 +24,7 @@ from ..ir import (
 )
 from ..memory import Region, in_order, plan_memory, size_in_bytes, typical
 from ..printing.scope import C_TYPES, FRAME
+from ..profiling import operations_of
 from ..work import work_of, work_of_block
 from .launches import LaunchPrinter
 from .module import Module
@@ -114,12 +115,13 @@ class BlockPrinter(LaunchPrinter):
     def timed(self, step: Step) -> None:
         if not self.module.profile or isinstance(step, Require | Measure):
             return self.step(step)
-        seconds = f"((f64 *){self.bound('seconds')})[{len(self.module.timed)}]"
+        counters = f"((f64 *){self.bound('counters')} + {len(self.module.timed)} * (1 + frame->threads))"
         self.module.timed.append((self.level, step))
         with self.nested("{"):
             self.write("const f64 started = frame->runtime->clock();")
             self.step(step)
-            self.write(f"if ({self.name(WORKER)} == 0) {seconds} += frame->runtime->clock() - started;")
+            self.write(f"if ({self.name(WORKER)} == 0) {counters}[0] += frame->runtime->clock() - started;")
+            self.write(f"{counters}[1 + {self.name(WORKER)}] += {self.real(operations_of(step))};")
 
     def step(self, step: Step) -> None:
         match step:
