@@ -13,6 +13,7 @@ from .variable import Variable
 
 # These only word an error, so two graphs that differ in them compute the same.
 _WORDING = ("message", "problem", "remedy", "body")
+_SPELLED_DEPTH = 2
 
 
 def describe(outputs: Variable | Iterable[Variable]) -> list[str]:
@@ -31,6 +32,7 @@ def describe(outputs: Variable | Iterable[Variable]) -> list[str]:
 class _Describer:
     def __init__(self, symbols: dict[Atom, str], names: dict[Variable, str]) -> None:
         self.symbols, self.names = symbols, names
+        self.definitions: list[str] = []  # Of the sizes that the next line is the first to use.
 
     def lines(self, outputs: list[Variable]) -> list[str]:
         lines: list[str] = []
@@ -39,7 +41,9 @@ class _Describer:
                 self.names[x] = str(x.value)
             elif x not in self.names:
                 self.names[x] = f"v{len(lines)}"
-                lines.append(f"{self.names[x]}: {x.dtype}[{', '.join(map(self.show, x.dims))}] = {self.source(x)}")
+                line = f"{self.names[x]}: {x.dtype}[{', '.join(map(self.show, x.dims))}] = {self.source(x)}"
+                lines += [*self.definitions, line]
+                self.definitions.clear()
                 if x.owner and x.index == 0 and (body := x.owner.params.get("body")):
                     inner = _Describer(self.symbols, {y: f"a{position}" for position, y in enumerate(body.inputs)})
                     lines += ["    " + line for line in inner.lines(list(body.outputs))]
@@ -55,11 +59,20 @@ class _Describer:
         params = [f"{key}={self.show(value)}" for key, value in x.owner.params.items() if key not in _WORDING]
         return f"{x.owner.primitive.name}({', '.join([self.names[operand] for operand in x.owner.inputs] + params)})"
 
+    def call(self, call: Call) -> str:
+        """A deep one is defined once, since spelling out each use would take exponential room."""
+        text = f"{call.function.__name__}({', '.join(map(self.show, call.arguments))})"
+        if call.depth <= _SPELLED_DEPTH:
+            return text
+        self.symbols[call] = name = f"n{len(self.symbols)}"
+        self.definitions.append(f"{name} = {text}")
+        return name
+
     def show(self, value: Any) -> str:
         if isinstance(value, Size):
             return render(value, self.show)
         if isinstance(value, Call):
-            return f"{value.function.__name__}({', '.join(map(self.show, value.arguments))})"
+            return self.symbols.get(value) or self.call(value)
         if isinstance(value, Symbol):
             return self.symbols.setdefault(value, f"n{len(self.symbols)}")
         if isinstance(value, tuple):

@@ -35,6 +35,7 @@ def test_deep_stacks_of_slices_and_branches_compile_and_agree_with_numpy(layer):
         matrix = through(layer, np.eye(length), given, lambda taken, a, b: a if taken else b)
         for found, expected in zip(run(items, given), [matrix @ items, matrix.sum(axis=0)], strict=True):
             np.testing.assert_allclose(found, expected, atol=1e-12)
+    assert len(run.explain("graph", "simplified", "memory")) < 1_000_000
 
 
 def test_nested_formulas_of_sizes_that_a_step_measures_are_worked_out_in_each_step():
