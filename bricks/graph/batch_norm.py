@@ -6,20 +6,18 @@ with the batch's statistics, and whether to update the running ones.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
 from toolz import frequencies
 
-from .annotations import get_application_call
 from .computation_graph import ComputationGraph
 from .identities import copy, training_mode
 from .leaves import SharedVariable, constant
-from .node import Node
 from .origin import current_origin
-from .roles import BATCH_NORM_MINIBATCH_ESTIMATE, BATCH_NORM_POPULATION_STATISTICS, add_role, has_roles
+from .roles import BATCH_NORM_MINIBATCH_ESTIMATE, add_role, has_roles
 from .variable import Variable
 
 _BY_HAND = {"uses_batch": True, "maintains": False}
@@ -76,15 +74,3 @@ def get_batch_normalization_updates(
         problem = "A batch normalisation is applied more than once in this graph, so it has several estimates."
         raise ValueError(current_origin().explain(problem, "Pass allow_duplicates=True, and combine them."))
     return pairs
-
-
-def detach_running_statistics(step: Iterable[Node]) -> None:
-    """Updates that are made in a loop's step mean nothing outside it, so only a frozen brick may be applied there."""
-    for node in step:
-        call = get_application_call(node.output)
-        if call and any(has_roles(x, [BATCH_NORM_POPULATION_STATISTICS]) for x in call.updates):
-            if not call.brick.frozen and call.brick not in _forced.get():
-                problem = "Running statistics cannot be kept inside a loop."
-                remedy = "Apply it to the whole sequence before the loop, freeze() it first, or use LayerNormalization."
-                raise ValueError(node.origin._replace(brick=call.brick.path).explain(problem, remedy))
-            call.updates.clear()

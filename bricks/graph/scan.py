@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from .annotations import Annotation, annotations_of
-from .batch_norm import detach_running_statistics
 from .conditional import find_guards
 from .creation import arange
 from .identities import copy
@@ -122,7 +121,6 @@ def _carry_updates(
         for x in [x for x in updates if x not in carries]:
             carries[x] = loop.carry(x)
             loop.following[carries[x]] = same_state(updates[x], x, f"The shared variable {x!r}")
-        detach_running_statistics(loop.nodes())
         for annotation in _annotations(loop):
             for x, value in annotation.updates.items():
                 if isinstance(value, Placeholder) or (isinstance(value, Variable) and value not in loop.outside):

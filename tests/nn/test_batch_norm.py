@@ -148,13 +148,35 @@ def test_mean_only_without_parameters_just_centres():
     assert layer.parameters == []
 
 
-def test_only_a_frozen_brick_may_be_applied_in_a_loop():
+def normalized_steps(layer, x, **options):
+    return scan(lambda item, state: layer.apply(item + state) ** 2, x, x[0].zeros_like(), **options)[0]
+
+
+@pytest.mark.parametrize(("backend", "checkpoint_every"), [("numpy", None), ("numpy", 2), (config.backend, None)])
+def test_each_step_of_a_loop_counts_as_a_batch(backend, checkpoint_every):
+    layer, x, steps = ready(nn.BatchNormalization(3)), T.tensor3("x"), np.stack([DATA, 2 * DATA[::-1], -DATA])
+    states = normalized_steps(layer, x, checkpoint_every=checkpoint_every)
+    state, mean, variance = 0, 0, 1
+    for item in steps:
+        mean += 0.1 * ((item + state).mean(0) - mean)
+        variance += 0.1 * ((item + state).var(0, ddof=1) + 1e-4 - variance)
+        state = standardized(item + state) ** 2
+    with config.override(backend=backend):
+        np.testing.assert_allclose(function([x], states[-1], training=True)(steps), state, atol=1e-4)
+        train(states.mean(), steps)
+        inferred = states.eval({x: steps[:1]})[0]
+    np.testing.assert_allclose(statistics(layer), [mean, np.sqrt(variance)], atol=1e-5)
+    expected = (DATA - mean) / np.sqrt(variance) * layer.scale.get_value() + layer.shift.get_value()
+    np.testing.assert_allclose(inferred, expected**2, rtol=1e-4, atol=1e-5)
+
+
+def test_a_frozen_brick_in_a_loop_keeps_its_statistics():
     layer, x = ready(nn.BatchNormalization(3)), T.tensor3("x")
-    with pytest.raises(ValueError, match="/batchnormalization: Running statistics cannot be kept inside a loop"):
-        scan(lambda step: layer.apply(step), x)
+    cost = scan(lambda step: layer.apply(step), x)[0].sum()
     layer.freeze()
-    train(scan(lambda step: layer.apply(step), x)[0].sum(), DATA[None], parameters=[layer.shift])
+    train(cost, DATA[None], parameters=[layer.shift])
     np.testing.assert_allclose(layer.shift.get_value(), [-0.06] * 3)
+    np.testing.assert_array_equal(statistics(layer), [[0] * 3, [1] * 3])
 
 
 def test_images_given_to_the_plain_brick_are_an_error():
