@@ -1,2 +1,2 @@
 # Without this, pytest would load the first module with doctests twice, and so define its primitives twice.
-import bricks  # noqa: F401
+import bricks.tensor  # noqa: F401

@@ -3,13 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from bricks import tensor
 from bricks.config import config
-from bricks.graph import Lop, RandomStreams, Rop, as_op, grad, hessian, ifelse, jacobian, scan, shared, until
 
 if TYPE_CHECKING:
+    from bricks import tensor
     from bricks.compile import function
     from bricks.core import Model, draw_bricks, draw_graph, summary
+    from bricks.graph import Lop, RandomStreams, Rop, as_op, grad, hessian, ifelse, jacobian, shared, until
+    from bricks.graph.scan import scan
     from bricks.loop import MainLoop, TrainingLog
     from bricks.serialization import resuming
 
@@ -38,13 +39,19 @@ __all__ = [
     "until",
 ]
 
-# Imported on first use, which keeps `import bricks` quick.
-_LAZY = {"function": "compile", "Model": "core", "MainLoop": "loop", "TrainingLog": "loop", "resuming": "serialization"}
-_LAZY |= dict.fromkeys(["draw_bricks", "draw_graph", "summary"], "core")
+# Imported on first use, which keeps `import bricks.data` and the command quick. The other names are the graph's.
+_LAZY = {"function": "compile", "MainLoop": "loop", "TrainingLog": "loop", "resuming": "serialization"}
+_LAZY |= dict.fromkeys(["Model", "draw_bricks", "draw_graph", "summary"], "core")
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
+    if name not in __all__:
         raise AttributeError(f"module 'bricks' has no attribute {name!r}")
-    globals()[name] = getattr(import_module(f"bricks.{_LAZY[name]}"), name)
+    if name == "tensor":
+        return import_module("bricks.tensor")
+    globals()[name] = getattr(import_module(f"bricks.{_LAZY.get(name, 'graph')}"), name)
     return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

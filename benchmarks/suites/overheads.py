@@ -19,6 +19,7 @@ CASES = [
     *first_steps("attention", ATTENTION),
     Case("import-numpy", jobs.import_time, "numpy"),
     Case("import-bricks", jobs.import_time, "bricks", within(1.5, "import-numpy")),
+    Case("import-tensor", jobs.import_time, "bricks.tensor"),
     memory("mlp-small", MLP_SMALL),
     memory("mlp-wide", MLP_WIDE),
     memory("lstm-large", LSTM_LARGE),

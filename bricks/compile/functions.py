@@ -8,6 +8,7 @@ from typing import Any
 
 from bricks.config import BACKENDS, config
 from bricks.graph import SharedVariable, Variable
+from bricks.graph.collector import collector_paused
 from bricks.graph.examples import without_examples
 from bricks.graph.traversal import leaves, sorted_nodes
 
@@ -89,7 +90,6 @@ class Function:
         return "\n\n".join(f"== {name} ==\n{available[name]}" for name in sections or available)
 
 
-@without_examples()
 def function(
     inputs: Iterable[Variable],
     outputs: Any = None,
@@ -130,8 +130,10 @@ def function(
         listed, layout = list(outputs or ()), list
     else:
         listed, layout = [outputs], None
-    program = build_program(list(inputs), listed, updates, givens, not no_default_updates, on_unused_input, training)
-    return Function(program, backend, rules, exclude, layout, name)
+    defaults = not no_default_updates
+    with collector_paused(), without_examples():
+        program = build_program(list(inputs), listed, updates, givens, defaults, on_unused_input, training)
+        return Function(program, backend, rules, exclude, layout, name)
 
 
 def _compiled(program: Program, backend: str, rules: Iterable[Rule], exclude: Iterable[str]) -> Any:

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
+from .collector import collector_paused
 from .conditional import Guard, find_guards, guard_of_use, only_if_taken
 from .dtypes import FLOATS
 from .elementwise import as_float, cast
@@ -48,13 +49,14 @@ def grad(
     seeds = known if cost is None or cost in known else known | {cost: cast(1, as_float(cost.dtype))}
     _check_variables(list(seeds), targets, constants)
 
-    stable = stabilize([*seeds, *targets, *constants], {*targets, *constants, *known})
-    found = backpropagate(
-        {stable[x]: g for x, g in seeds.items()},
-        [stable[x] for x in targets],
-        constants={stable[x] for x in constants},
-        fixed={stable[x] for x in known},
-    )
+    with collector_paused():
+        stable = stabilize([*seeds, *targets, *constants], {*targets, *constants, *known})
+        found = backpropagate(
+            {stable[x]: g for x, g in seeds.items()},
+            [stable[x] for x in targets],
+            constants={stable[x] for x in constants},
+            fixed={stable[x] for x in known},
+        )
     if None in found and disconnected_inputs != "ignore":
         reached = _reached(list(seeds))
         if missing := [x for x in targets if x not in reached]:

@@ -96,6 +96,8 @@ class Primitive:
 
 
 def _primitive(name: str) -> Primitive:
+    from . import operations  # noqa: F401  (Loading a pickle may come before anything else defines them.)
+
     return PRIMITIVES[name]
 
 
