@@ -15,5 +15,8 @@ def collector_paused() -> Iterator[None]:
     try:
         yield
     finally:
+        if gc.get_count()[0] > 100_000 and not gc.get_freeze_count():
+            gc.freeze()  # This pair moves the new objects to the oldest generation without a search.
+            gc.unfreeze()
         if was_enabled:
             gc.enable()
