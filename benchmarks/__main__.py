@@ -44,7 +44,6 @@ def main() -> int:
     print(f"\n{report.table(cases, results)}\n\n{report.machine(contenders, results)}")
     print(f"The run took {monotonic() - start:.0f} s.")
     print("Ratio is the best peer's figure over that of Bricks. Needed is the highest figure that meets the target.")
-    print("All data is random; the epoch's has the shape of Fashion-MNIST.")
     if len(contenders) == 1:
         print("One contender ran, so its losses and weights were compared with nothing.")
     if options.quick:

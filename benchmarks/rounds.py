@@ -73,16 +73,29 @@ def run(cases: list[Case], contenders: list[Contender], rounds: int, seconds: fl
                     try:
                         if number == 1:
                             _prepare(current, case, entered, results)
-                        row = results.rows.setdefault(case.name, {})
-                        for contender in entered:
-                            figure = current.ask(contender, case.process, case.job, case.subject, seconds)
-                            row[contender] = min(figure, row.get(contender, figure))
                     except Failure as failure:
                         print(f"{case.name}: {failure}", file=sys.stderr)
                         results.failed.add(case.name)
-                        results.rows.pop(case.name, None)
+                    else:
+                        _measure(current, case, entered, seconds, results)
     _add_limits(cases, results)
     return results
+
+
+def _measure(current: Round, case: Case, entered: list[Contender], seconds: float, results: Results) -> None:
+    """Figures are shown as they come, so that a run which is cut short still has some."""
+    row = results.rows.setdefault(case.name, {})
+    for contender in entered:
+        try:
+            figure = current.ask(contender, case.process, case.job, case.subject, seconds)
+        except Failure as failure:
+            print(f"{case.name}: {failure}", file=sys.stderr)
+            results.failed.add(case.name)
+        else:
+            row[contender] = min(figure, row.get(contender, figure))
+            print(f"    {contender.title}: {figure:.3g}", file=sys.stderr)
+    if case.name in results.failed:
+        del results.rows[case.name]
 
 
 def _prepare(current: Round, case: Case, entered: list[Contender], results: Results) -> None:

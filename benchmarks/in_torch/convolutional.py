@@ -7,7 +7,7 @@ from torch.nn.functional import batch_norm, conv2d, cross_entropy, max_pool2d
 
 from ..convolutional_models import EPSILON, LeNet, ResNet, Unit
 from ..models import Program, Rule, Weights
-from .training import Parameters, maybe_compiled, trainer
+from .training import DEVICE, Parameters, maybe_compiled, trainer
 
 
 def _channels_last(x: torch.Tensor) -> torch.Tensor:
@@ -15,7 +15,9 @@ def _channels_last(x: torch.Tensor) -> torch.Tensor:
 
 
 def _parameters(weights: Weights) -> Parameters:
-    return {name: _channels_last(torch.tensor(value)).requires_grad_() for name, value in weights.items()}
+    return {
+        name: _channels_last(torch.tensor(value, device=DEVICE)).requires_grad_() for name, value in weights.items()
+    }
 
 
 def lenet(model: LeNet, weights: Weights, rule: Rule) -> Program:
@@ -30,7 +32,9 @@ def lenet(model: LeNet, weights: Weights, rule: Rule) -> Program:
 
 
 def resnet(model: ResNet, weights: Weights, rule: Rule) -> Program:
-    averages = {unit.path: (torch.zeros(unit.outputs), torch.ones(unit.outputs)) for unit in model.units()}
+    averages = {
+        unit.path: (torch.zeros(unit.outputs).to(DEVICE), torch.ones(unit.outputs).to(DEVICE)) for unit in model.units()
+    }
     stem, blocks = model.stem(), model.blocks()
 
     def loss(p: Parameters, images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:

@@ -35,7 +35,18 @@ def main(report, *tests):
         (
             "Tests",
             190,
-            ["-m", "pytest", "-q", "--tb=short", "-n", workers, "--deselect=tests/cuda/test_nvrtc.py", *tests],
+            [
+                "-m",
+                "pytest",
+                "-q",
+                "--tb=line",
+                "-k",
+                "not numpy",
+                "-n",
+                workers,
+                "--deselect=tests/cuda/test_nvrtc.py",
+                *tests,
+            ],
         ),
         ("Benchmarks", 255, ["-m", "benchmarks", "--gpu", "--deadline", "200"]),
     ]

@@ -3,6 +3,7 @@
 Each function that it makes is also built for two GPU architectures by the real NVRTC.
 """
 
+import os
 import runpy
 import sys
 
@@ -34,6 +35,7 @@ def main():
 
     functions.Function.__init__, MainLoop.run = make_and_build, run_one_batch
     sys.argv.pop(0)
+    sys.path.insert(0, os.path.dirname(sys.argv[0]))
     runpy.run_path(sys.argv[0], run_name="__main__")
 
 

@@ -15,6 +15,12 @@ def on_cuda():
 
 
 @pytest.fixture
+def finding_races(monkeypatch):
+    if building := sys.modules.get("tests.cuda.emulator.building"):
+        monkeypatch.setattr(building, "flags", [building.FIND_RACES])
+
+
+@pytest.fixture
 def gpu():
     """The emulated GPU, for tests that look inside it."""
     if "sitecustomize" not in sys.modules or "tests.cuda.emulator" not in sys.modules:

@@ -1,8 +1,10 @@
 """What a call costs, where values live, and what happens when something fails."""
 
 import copy
+import gc
 import os
 import re
+import signal
 import subprocess
 import sys
 
@@ -13,10 +15,11 @@ from benchmarks import jobs
 from benchmarks.contenders import BRICKS
 from benchmarks.models import Rule
 from benchmarks.recurrent_models import LSTM
-from bricks import MainLoop, Model, config, function, grad, shared, tensor as T
+from bricks import MainLoop, Model, as_op, config, function, grad, scan, shared, tensor as T
 from bricks.algorithms import Adam, GradientDescent
 from bricks.compile import synchronize
 from bricks.compile.cuda import executable
+from bricks.compile.cuda.device import current_device
 from bricks.data import DataStream, IndexableDataset, ShuffledScheme
 from bricks.extensions import Checkpoint, FinishAfter, TrainingDataMonitoring
 from bricks.graph import RangeError, ShapeError
@@ -154,6 +157,31 @@ def test_a_failure_that_nobody_waited_for_stops_later_updates_and_is_raised_on_r
     assert total.get_value() == 2
 
 
+def test_a_bad_index_in_a_loop_that_waits_for_the_host_is_an_error_and_changes_nothing():
+    calls, x, i = shared(0), T.vector("x"), T.lvector("i")
+    sums, _ = scan(lambda i_t, h: as_op(np.maximum)(h, h + x[i_t]), i, T.zeros(()))
+    with pytest.raises(RangeError) as error:
+        function([x, i], sums, updates=[(calls, calls + 1)])([1, 2, 3], [0, 1, 7, 2])
+    assert calls.get_value() == 0 and not hasattr(error.value, "late")
+
+
+def test_an_interrupt_waits_until_all_of_a_call_is_queued(monkeypatch):
+    a, b, driver = shared(np.zeros(2)), shared(np.zeros((3, 3))), current_device().driver
+    step, launch = function([], [], updates=[(a, a + 1), (b, b + 1)]), driver.launch
+    monkeypatch.setattr(driver, "launch", lambda *arguments: [launch(*arguments), signal.raise_signal(signal.SIGINT)])
+    with pytest.raises(KeyboardInterrupt):
+        step()
+    assert a.get_value().mean() == b.get_value().mean() == 1
+
+
+def test_the_memory_of_dropped_functions_serves_again(gpu):
+    gc.collect()
+    current_device().collect()
+    gpu.capacity, x = sum(gpu.memory.sizes.values()) + (20 << 20), T.vector("x")
+    for _ in range(4):
+        assert function([x], x[0] + 1)(np.ones(2 << 20, "float32")) == 2
+
+
 def test_a_bad_label_in_the_last_batch_fails_the_run():
     with pytest.raises(RangeError, match="/softmax"):
         MainLoop(classifier()[1], [{"x": X, "y": Y + 4}], extensions=[FinishAfter(after_n_batches=1)]).run()
@@ -162,7 +190,7 @@ def test_a_bad_label_in_the_last_batch_fails_the_run():
 def test_too_little_memory_is_an_error_and_changes_nothing():
     total, n = shared(0.0), T.lscalar("n")
     add = function([n], [], updates=[(total, total + T.cumsum(T.ones(n)).sum())])
-    with pytest.raises(MemoryError, match=r"GiB more of GPU memory.*smaller batch"):
+    with pytest.raises(MemoryError, match=r"MiB more of GPU memory.*smaller batch"):
         add(2**40)
     add(3)
     assert total.get_value() == 6

@@ -46,6 +46,15 @@ def test_a_missing_barrier_shows_in_one_order_of_threads(gpu, run):
     assert outcomes == {False: [True, True], True: [False, True]}
 
 
+def test_a_race_is_found_in_any_order_of_threads(gpu, finding_races):
+    device = current_device()
+    source = 'extern "C" __global__ void count(long long address) { *(int *)address += 1; }'
+    memory, kernel = Memory(device, 4), device.driver.load(executable.build(source, "sm_90"), ["count"])["count"]
+    device.driver.launch(kernel, 1, 2, [memory.address])
+    with pytest.raises(RuntimeError, match="data race"):
+        device.settle()
+
+
 @pytest.mark.parametrize(
     ("barrier", "threads", "message"),
     [(np.int32(2), 64, "barrier"), (np.int32(1), 2048, "limits"), (np.int64(1), 64, "width")],
@@ -59,7 +68,7 @@ def test_waiting_and_allocating_are_refused_during_a_capture(gpu):
     driver = current_device().driver
     for action in (driver.work.synchronize, lambda: driver.allocate(8)):
         with pytest.raises(RuntimeError, match="during a capture"):
-            driver.capture(action)
+            driver.capture([action])
 
 
 def test_the_host_cannot_read_device_memory(gpu):

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 from bricks import RandomStreams, as_op, config, function, grad, ifelse, scan, shared, tensor as T, until
+from bricks.graph import RangeError
 
+pytestmark = pytest.mark.usefixtures("finding_races")
 RNG = np.random.default_rng(0)
 
 
@@ -51,6 +53,13 @@ def test_scatters_with_repeated_indices_add_up_in_a_fixed_order():
         (normal(m, n), RNG.integers(-9, 9, m), RNG.integers(-9, 9, (m, n))) for m, n in [(70, 45), (3, 300), (0, 2)]
     ]
     agree([x, i, j], outputs, *cases)
+
+
+def test_integers_wrap_round_and_a_nan_is_no_index():
+    i, x = T.ivector("i"), T.vector("x")
+    agree([i], [i * i < 0, i + 1 > i, abs(i) < 0, -i < 0], [[50000, 2**31 - 1, -(2**31)]])
+    with pytest.raises(RangeError):
+        function([x], x[x.astype("int32")])([np.nan])
 
 
 def test_sorting_is_stable_with_nan_last_and_cumulative_sums_carry_across_a_warp():

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -18,13 +19,23 @@ from bricks.graph.elementwise import Elementwise
 from bricks.graph.node import PRIMITIVES
 from tests.compile.random_graphs import RandomGraph
 from tests.cuda.compiling import build_for_gpus
+from tests.examples.test_pretrained import random_resnet18
+from tests.examples.test_vision_and_gpt import write_lit_rows
 
 ROOT = Path(__file__).parents[2]
 MODELS = {case.subject.builder: case.subject for case in reversed(all_cases()) if case.job is jobs.step}
 ARGUMENTS = {
     "char_model.py": [ROOT / "README.md", "--dim", "16", "--batch-size", "2"],
+    "fashion_mnist.py": ["--data", "."],
     "reverse_words.py": ["--test-words", "2"],
+    "small_gpt.py": [ROOT / "README.md", "--layers", "1", "--dim", "16", "--context", "8"],
 }
+# distilgpt2.py runs the model and the functions of small_gpt.py, on weights that it downloads.
+SCRIPTS = [
+    path
+    for path in sorted((ROOT / "examples").glob("*.py"))
+    if "argparse" in path.read_text(encoding="utf-8") and path.stem not in ("distilgpt2", "resnet18")
+]
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -39,13 +50,20 @@ def test_benchmark_models(name, monkeypatch):
         build_for_gpus(program)
 
 
-@pytest.mark.parametrize("script", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.stem)
 def test_examples(script, tmp_path):
+    write_lit_rows(tmp_path)
     command = [sys.executable, "-m", "tests.cuda.compiling", script, *ARGUMENTS.get(script.name, [])]
     environment = os.environ | {"BRICKS_BACKEND": "c", "PYTHONPATH": str(ROOT)}
     result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert "Built for GPUs." in result.stdout
+
+
+def test_the_resnet18_example(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    with config.override(backend="numpy"):
+        build_for_gpus(import_module("resnet18").load(random_resnet18(tmp_path)).program)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -9,14 +9,19 @@ import numpy as np
 from tests.examples.test_recurrent_examples import output_of
 
 
-def test_the_convolutional_classifier_learns_which_row_is_lit(tmp_path):
+def write_lit_rows(folder):
+    """Images in the files of Fashion-MNIST, whose class is the row that is lit."""
     random = np.random.default_rng(0)
     for prefix, count in (("train", 160), ("t10k", 40)):
         labels, images = random.integers(10, size=count, dtype="uint8"), random.integers(60, size=(count, 28, 28))
         images[np.arange(count), 2 * labels + 4] = 255
         for name, array in (("images-idx3", images.astype("uint8")), ("labels-idx1", labels)):
             header = struct.pack(f">{array.ndim + 1}I", 0x800 + array.ndim, *array.shape)
-            (tmp_path / f"{prefix}-{name}-ubyte.gz").write_bytes(gzip.compress(header + array.tobytes()))
+            (folder / f"{prefix}-{name}-ubyte.gz").write_bytes(gzip.compress(header + array.tobytes()))
+
+
+def test_the_convolutional_classifier_learns_which_row_is_lit(tmp_path):
+    write_lit_rows(tmp_path)
     output = output_of("fashion_mnist.py", tmp_path, "--data", ".", "--epochs", "2", "--batch-size", "8")
     assert float(re.search(r"Test accuracy: (.*)%", output)[1]) >= 90
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import ctypes
+import gc
 import os
 import threading
 import weakref
@@ -42,7 +43,13 @@ class Memory:
         self._release()
         self.address = self.size = 0
         device.collect()
-        self.address = (driver.allocate_pinned if self.pinned else driver.allocate)(aligned(size))
+        allocate = driver.allocate_pinned if self.pinned else driver.allocate
+        try:
+            self.address = allocate(aligned(size))
+        except MemoryError:
+            gc.collect()  # Functions that were dropped may still hold memory.
+            device.collect()
+            self.address = allocate(aligned(size))
         self.size = aligned(size)
         free, address = driver.free_pinned if self.pinned else driver.free, self.address
         self._release = weakref.finalize(self, device.garbage.append, lambda: free(address))
@@ -58,7 +65,8 @@ class Device:
         # Python may drop memory at any moment, but it can be freed only when the GPU is idle and nothing is captured.
         self.garbage: list[Callable[[], Any]] = []
         self.stale: weakref.WeakSet[Mirror] = weakref.WeakSet()
-        self.pending: dict[int, dict[int, Stage]] = {}  # The checks of the functions that may still be running.
+        self.checks: weakref.WeakValueDictionary[int, Stage] = weakref.WeakValueDictionary()
+        self.queued: dict[int, Any] = {}  # Keeps alive the checks of calls that returned without waiting.
         self.frame, self.report = Memory(self, 16), Memory(self, _FAILURE.itemsize, pinned=True)
         self.failure = np.ndarray((), _FAILURE, self.report.bytes)
         self.failed = self.report.bytes.cast("B").cast("q")
@@ -70,7 +78,9 @@ class Device:
 
     def enter(self) -> None:
         if os.getpid() != self.process:
-            raise DeviceError("A forked process cannot use its parent's GPU. Start it with the 'spawn' method.")
+            raise DeviceError(
+                "A forked process cannot use its parent's GPU. Give its functions backend='c', or use 'spawn'."
+            )
         self.driver.enter()
 
     def collect(self) -> None:
@@ -79,15 +89,16 @@ class Device:
             while self.garbage:
                 self.garbage.pop()()
 
-    def settle(self, late: bool = True) -> None:
+    def settle(self) -> None:
         """Wait for all work, and raise the error of the first check that failed."""
         self.driver.work.synchronize()
-        pending, self.pending = self.pending, {}
+        queued, self.queued = self.queued, {}
         if self.failed[0]:
             number, *details = self.failure.item()
             self._clear_failure()
-            error = out_of_range(next(checks[number] for checks in pending.values() if number in checks), *details)
-            if late:
+            error = out_of_range(self.checks[number], *details)
+            if queued:
+                error.late = True  # type: ignore[attr-defined]
                 error.add_note("The GPU reported this late. That call, and any made since, changed nothing.")
             raise error
 

@@ -68,8 +68,8 @@ class Driver:
             if error.status != _OUT_OF_MEMORY:
                 raise
         raise MemoryError(
-            f"This needs {size / 2**30:,.2f} GiB more of GPU memory, and {self.runtime.memGetInfo()[0] / 2**30:,.2f} "
-            "GiB is free. Use a smaller batch or model, or checkpoint_every in long loops."
+            f"This needs {size / 2**20:,.0f} MiB more of GPU memory, and {self.runtime.memGetInfo()[0] / 2**20:,.0f} "
+            "MiB is free. Use a smaller batch or model, or checkpoint_every in long loops."
         )
 
     def free(self, address: int) -> None:
@@ -107,11 +107,12 @@ class Driver:
     def launch(self, kernel: Any, blocks: int, threads: int, words: Sequence[int], shared_bytes: int = 0) -> None:
         kernel((blocks,), (threads,), tuple(np.array(words, np.int64)), shared_bytes, self.work)
 
-    def capture(self, enqueue: Callable[[], None]) -> Any:
-        """A graph of the work that ``enqueue`` starts, which is not run."""
+    def capture(self, launches: Sequence[Callable[[], Any]]) -> Any:
+        """A graph of these launches, which are not run."""
         self.work.begin_capture()
         try:
-            enqueue()
+            for launch in launches:
+                launch()
         finally:
             graph = self.work.end_capture()
         return graph

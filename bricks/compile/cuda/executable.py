@@ -6,9 +6,12 @@ Steps that need a value on the host, such as a branch on data, cut the program i
 from __future__ import annotations
 
 import itertools
+import signal
+import threading
 import weakref
 from collections import OrderedDict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,6 +50,22 @@ def print_module(compilation: Compilation) -> tuple[Module, dict[Step, Persisten
     return module, {step: Persistent(module, step) for step in loops if step not in within_rows}
 
 
+@contextmanager
+def _interrupt_held() -> Iterator[None]:
+    """Ctrl-C between two launches would leave half of an update."""
+    if threading.current_thread() is not threading.main_thread() or not callable(signal.getsignal(signal.SIGINT)):
+        yield
+        return
+    received: list[Any] = []
+    handler: Any = signal.signal(signal.SIGINT, lambda *event: received.append(event))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        for event in received:
+            handler(*event)
+
+
 def _needs_host(step: Step | Region) -> bool:
     if isinstance(step, Loop | ByRows):
         return bool(isinstance(step, Loop) and step.stop) or any(map(_needs_host, step.block.steps))
@@ -77,6 +96,7 @@ class _Plan:
     """A segment for some sizes, and where it leaves the call."""
 
     after: Walk
+    launches: int = 0
     graph: Any = None
 
 
@@ -92,7 +112,7 @@ class Executable:
         self.segments = _segments(self.compilation.block)
         stages = [stage for step in steps if isinstance(step, Kernel) for stage in step.stages if stage.can_fail]
         self.check_numbers = {stage: next(_check_numbers) for stage in stages}
-        self.checks = {number: stage for stage, number in self.check_numbers.items()}
+        self.device.checks.update({number: stage for stage, number in self.check_numbers.items()})
         self.plans: OrderedDict[Hashable, _Plan] = OrderedDict()
         self.arenas: dict[Hashable, Memory] = {}
         self.running = False
@@ -137,12 +157,15 @@ class Executable:
             for mirror in [mirror for mirror in device.stale if mirror in self.used] if device.stale else ():
                 device.write(mirror.memory.address, mirror.array)
                 device.stale.discard(mirror)
-            late, self.running = bool(device.pending), True
+            self.running = True
             try:
                 walk = self._run(arrays)
             finally:
                 self.running = False
-            return self.transfers.receive(walk.spans, late) if walk.spans else []
+            if walk.spans:
+                return self.transfers.receive(walk.spans)
+            device.queued[id(self.check_numbers)] = self.check_numbers
+            return []
 
     def _convert(self, arguments: Sequence[Any]) -> list[Any]:
         if all(isinstance(argument, np.ndarray) for argument in arguments):
@@ -159,7 +182,6 @@ class Executable:
         finished = self.transfers.send(arrays, self.dtypes, walk.input_offsets, self.arenas["inputs"])
         try:
             for number, (items, host_step) in enumerate(self.segments):
-                self.device.pending[id(self.checks)] = self.checks
                 if number == len(self.segments) - 1:
                     for mirror in self.updated:
                         mirror.ahead = True
@@ -167,6 +189,7 @@ class Executable:
                 if host_step:
                     walk = walk.onward()
                     walk.run([host_step])
+                    walk.flush()
         finally:
             finished.record(driver.work)
         return walk
@@ -182,14 +205,19 @@ class Executable:
         return walk
 
     def _segment(self, key: Hashable, items: Sequence[Step | Region], before: Walk) -> Walk:
-        """Launching first grows the arenas and warms cuBLAS up, neither of which a capture may do."""
+        """Launching first warms cuBLAS up, which a capture may not do, and spares shapes that never come again."""
         driver, plan = self.device.driver, self._recall(key)
         if not plan:
             walk = before.onward()
             walk.run(items)
-            return self._remember(key, _Plan(walk)).after
-        if plan.after.launches:
-            plan.graph = plan.graph or driver.capture(lambda: before.onward().run(items))
+            with _interrupt_held():
+                for launch in walk.launches:
+                    launch()
+            return self._remember(key, _Plan(walk, len(walk.launches))).after
+        if plan.launches:
+            if not plan.graph:
+                plan.graph = driver.capture(plan.after.launches)
+                plan.after.launches.clear()
             driver.replay(plan.graph)
         return plan.after
 
@@ -200,9 +228,9 @@ class Executable:
 
     def _remember(self, key: Hashable, plan: _Plan) -> _Plan:
         self.plans[key] = plan
-        launches = sum(kept.after.launches for kept in self.plans.values())
+        launches = sum(kept.launches for kept in self.plans.values())
         while len(self.plans) > MAX_PLANS or launches > MAX_LAUNCHES:
-            launches -= self.plans.popitem(last=False)[1].after.launches
+            launches -= self.plans.popitem(last=False)[1].launches
         return plan
 
     def explain(self) -> dict[str, str]:

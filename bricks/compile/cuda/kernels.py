@@ -6,12 +6,18 @@ place, every task goes through all rows, and writes only the places that it owns
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 
+import numpy as np
+
+from bricks.graph.arithmetic import abs_p, add_p, mul_p, neg_p, sub_p
+from bricks.graph.dtypes import FLOATS, INTEGERS, ITEMSIZE
+from bricks.graph.elementwise import Elementwise
 from bricks.graph.sizes import Dim, ceil_divide, product
 
 from ..ir import TASK, Kernel, Load, Mode, Phase, Stage, lookups
-from ..printing.expressions import Level, Value, identity
+from ..printing.expressions import Level, Value, identity, literal
 from ..printing.kernels import KernelPrinter, along_row
 from ..printing.scope import C_TYPES, FRAME
 from .teams import DEVICE_THREADS, Call, Sharing
@@ -77,6 +83,21 @@ class TeamKernel(KernelPrinter):
         elif rows != 1 and any(stage.mode is Mode.SUM and stage.kept == 0 for stage in kernel.stages):
             rows, tasks = ceil_divide(rows, ROWS_PER_SUM), SUMMING_TASKS
         return Call(function, self.arguments, rows, columns, self.sharing, pitches, tasks)
+
+    def code(self, primitive: Elementwise, operands: Sequence[Value], dtype: str, level: Level) -> str:
+        """Integers wrap round, as in NumPy. NVRTC promises that only of unsigned ones."""
+        unsigned, x = "u64" if ITEMSIZE[dtype] == 8 else "u32", operands[0].text
+        if dtype in INTEGERS and primitive is abs_p:
+            return f"{x} < 0 ? 0 - ({unsigned}){x} : {x}"
+        if dtype in INTEGERS and primitive in (add_p, sub_p, mul_p, neg_p):
+            operands = [operand._replace(text=f"({unsigned}){operand.text}") for operand in operands]
+        return super().code(primitive, operands, dtype, level)
+
+    def cast(self, x: Value, dtype: str) -> str:
+        """A GPU would make a NaN into 0, which is a valid index."""
+        if x.dtype in FLOATS and dtype in ("int32", "int64"):
+            return f"{x.text} == {x.text} ? {super().cast(x, dtype)} : {literal(np.iinfo(dtype).min, dtype)}"
+        return super().cast(x, dtype)
 
     def loop(self, phase: Phase) -> None:
         with self.nested(f"for_columns(j, {self.size(phase.extent or 0)}) {{"):

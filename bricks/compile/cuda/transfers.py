@@ -76,13 +76,13 @@ class Transfers:
             driver.copy(target.address, lane.landing.address, size, driver.work)
         return lane.finished
 
-    def receive(self, spans: Sequence[Span], late: bool) -> list[np.ndarray]:
+    def receive(self, spans: Sequence[Span]) -> list[np.ndarray]:
         driver, found = self.device.driver, {}
         starts = list(itertools.accumulate((span.size for span in spans), initial=0))
         self.results.reserve(starts[-1])
         for span, start in zip(spans, starts, strict=False):
             driver.copy(self.results.address + start, span.address, span.size, driver.work)
-        self.device.settle(late)
+        self.device.settle()
         for span, start in zip(spans, starts, strict=False):
             for position, offset, shape, dtype in span.outputs:
                 found[position] = np.ndarray(shape, dtype, self.results.bytes, start + offset).copy()

@@ -1,10 +1,11 @@
-"""Going through a schedule with every size known, and queueing its work on the GPU."""
+"""Going through a schedule with every size known, and listing the launches that do its work."""
 
 from __future__ import annotations
 
 import copy
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -43,13 +44,13 @@ class Walk:
         self.addresses: dict[Any, int] = {}
         self.spans: list[Span] = []
         self.input_offsets: list[int] = []
-        self.launches = 0
+        self.launches: list[Callable[[], None]] = []
 
     def onward(self) -> Walk:
         """A copy to go on with, which leaves this point as it is."""
         other = copy.copy(self)
         other.sizes, other.measured, other.addresses = dict(self.sizes), dict(self.measured), dict(self.addresses)
-        other.spans, other.launches = list(self.spans), 0
+        other.spans, other.launches = list(self.spans), []
         return other
 
     def value(self, size: Dim) -> int:
@@ -111,7 +112,17 @@ class Walk:
         if outputs := [Output(b.source, self.addresses[b] - base, self.shape(b), b.dtype) for b in region.outputs]:
             self.spans.append(Span(base, offsets[len(outputs)], outputs))
 
+    def flush(self) -> None:
+        for launch in self.launches:
+            launch()
+        self.launches.clear()
+
+    def write(self, buffer: Buffer, value: Any) -> None:
+        self.flush()
+        self.owner.device.write(self.address(buffer), np.asarray(value, buffer.dtype, order="C"))
+
     def read(self, buffer: Buffer) -> np.ndarray:
+        self.flush()
         array = np.empty(self.shape(buffer), buffer.dtype)
         self.owner.device.read(array, self.address(buffer))
         return array
@@ -127,11 +138,11 @@ class Walk:
             case External():
                 results = call_external(step.node, [*map(self.read, step.reads)], [*map(self.shape, step.writes)])
                 for buffer, result in zip(step.writes, results, strict=True):
-                    self.owner.device.write(self.address(buffer), np.asarray(result, buffer.dtype, order="C"))
+                    self.write(buffer, result)
             case Loop() | ByRows():
                 self.repeat(step)
             case Multiply() if self.multiply(step):
-                self.launches += 1
+                pass
             case _:
                 main, calls = self.owner.module.calls[step]
                 self.sizes[COPIES] = form_teams(main, self.value, DEVICE_THREADS, copies_of).copies
@@ -143,8 +154,9 @@ class Walk:
 
     def launch(self, entry: str, blocks: int, words: Sequence[int], shared_bytes: int = 0) -> None:
         if blocks > 0:
-            self.driver.launch(self.owner.kernels[entry], blocks, BLOCK, words, shared_bytes)
-            self.launches += 1
+            self.launches.append(
+                partial(self.driver.launch, self.owner.kernels[entry], blocks, BLOCK, words, shared_bytes)
+            )
 
     def multiply(self, step: Multiply) -> bool:
         """Hand a product to cuBLAS, if it is large enough and its operands lie as cuBLAS needs."""
@@ -152,7 +164,8 @@ class Walk:
         a, b = _matrix(m, k, *operands[:4]), _matrix(k, n, *operands[4:])
         if not (a and b and batch * m * n * k) or (batch * m * n * k <= SMALL_PRODUCT and k <= SHORT_PRODUCT):
             return False
-        self.driver.multiply(a, b, c, (batch, m, n, k), step.writes[0].dtype, self.owner.precision)
+        sizes, dtype = (batch, m, n, k), step.writes[0].dtype
+        self.launches.append(partial(self.driver.multiply, a, b, c, sizes, dtype, self.owner.precision))
         return True
 
     def repeat(self, step: Loop | ByRows) -> None:
@@ -173,7 +186,7 @@ class Walk:
             if step.stop and self.read(step.stop):
                 break
         if step.steps:
-            self.owner.device.write(self.address(step.steps), np.array(done, np.int64))
+            self.write(step.steps, done)
 
     def persist(self, kernel: Persistent, blocks: int) -> None:
         """A block's own buffers lie in its shared memory if they fit."""

@@ -10,30 +10,22 @@ from bricks.compile.cache import Entry
 from bricks.compile.cuda.nvrtc import HEADERS
 
 HERE = Path(__file__).parent
-COMMAND = [
-    "c++",
-    "-std=c++17",
-    "-O1",
-    "-shared",
-    "-fPIC",
-    "-fwrapv",
-    "-ffp-contract=off",
-    "-fno-strict-aliasing",
-    "-fno-gnu-unique",
-    "-w",
-]
+COMMAND = ["c++", "-std=c++17", "-O1", "-fPIC", "-w", "-ffp-contract=off", "-fno-strict-aliasing", "-fno-gnu-unique"]
+# Kernels that are built with FIND_RACES among these report each access to races.h.
+flags = []
+FIND_RACES = "-fsanitize=thread"
 
 
-def library(source):
-    headers = [HERE / "cuda.h", *HEADERS]
-    entry = Entry("emulated", repr([COMMAND, source, [path.read_bytes() for path in headers]]), ".so")
+def library(source, flags=()):
+    headers = [*sorted(HERE.glob("*.h")), *HEADERS]
+    entry = Entry("emulated", repr([COMMAND, flags, source, [path.read_bytes() for path in headers]]), ".so")
     if path := entry.find():
         return path
     with entry.workspace() as folder:
         (folder / "source.cpp").write_text(source)
-        subprocess.run(
-            [*COMMAND, *(f"-I{h.parent}" for h in headers), "source.cpp", "-o", "built"], cwd=folder, check=True
-        )
+        includes = [f"-I{header.parent}" for header in headers]
+        for arguments in ([*flags, *includes, "-c", "source.cpp"], ["-shared", "source.o", "-o", "built"]):
+            subprocess.run([*COMMAND, *arguments], cwd=folder, check=True)
         return entry.publish(folder / "built")
 
 
@@ -45,4 +37,4 @@ def load_threads():
 def build(source, architecture):
     """Stands in for NVRTC. The "machine code" is the path of a library."""
     kernels = re.findall(r"__global__ void (?:__launch_bounds__\(\w+\) )?(\w+)", source)
-    return bytes(library("\n".join(['#include "cuda.h"', source, *(f"EXPOSE({name})" for name in kernels)])))
+    return bytes(library("\n".join(['#include "cuda.h"', source, *(f"EXPOSE({name})" for name in kernels)]), flags))

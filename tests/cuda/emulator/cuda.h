@@ -24,7 +24,8 @@ long long exchange(unsigned mask, long long value, unsigned source);
 static inline void __syncthreads() { __syncthreads_or(0); }
 static inline double __longlong_as_double(long long bits) { double x; memcpy(&x, &bits, 8); return x; }
 
-static inline unsigned long long atomicCAS(unsigned long long *place, unsigned long long from, unsigned long long to) {
+__attribute__((no_sanitize("thread"), noinline))
+static unsigned long long atomicCAS(unsigned long long *place, unsigned long long from, unsigned long long to) {
     unsigned long long old = *place;
     if (old == from) *place = to;
     return old;

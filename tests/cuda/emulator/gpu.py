@@ -6,7 +6,13 @@ import ctypes
 from .building import load_threads
 from .memory import Heap, Refused
 
-FAULTS = [None, "a barrier that not every thread reaches", "a lane outside its mask", "a write past shared memory"]
+FAULTS = [
+    None,
+    "a barrier that not every thread reaches",
+    "a lane outside its mask",
+    "a write past shared memory",
+    "a data race",
+]
 
 
 class GPU:
@@ -26,6 +32,8 @@ class GPU:
     def run_grid(self, thread, values, blocks, threads, shared_bytes):
         self.launched[thread.__name__] += 1
         backwards = self.launched[thread.__name__] % 2 if self.backwards is None else self.backwards
+        for name, bound in (("watched_from", self.memory.base), ("watched_to", self.memory.end)):
+            ctypes.c_size_t.in_dll(load_threads(), name).value = bound
         pointers = (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values))
         if fault := load_threads().run_grid(thread, pointers, blocks, threads, shared_bytes, int(backwards)):
             raise Refused(FAULTS[fault])

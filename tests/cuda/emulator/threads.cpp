@@ -6,23 +6,26 @@
 #include <ucontext.h>
 
 enum { MAX_THREADS = 1024, STACK_BYTES = 256 << 10, SHARED_BYTES = 48 << 10 };
-enum { FINE, DEADLOCK, BAD_MASK, PAST_SHARED_MEMORY };
+enum { FINE, DEADLOCK, BAD_MASK, PAST_SHARED_MEMORY, RACE };
 enum State { READY, AT_BLOCK, AT_WARP, DONE };
 
 struct Index { unsigned x; };
-struct Fibre { jmp_buf context; State state; unsigned mask; long long offered; };
+struct Fibre { jmp_buf context; State state; unsigned mask, warp_barriers; long long offered; };
 
 extern "C" {
 Index threadIdx, blockIdx, gridDim;
 char *dynamic_shared;
+size_t watched_from, watched_to;
 }
 
 static Fibre fibres[MAX_THREADS];
 static jmp_buf scheduler;
-static unsigned made, at_block;
+static unsigned made, at_block, block_barriers;
 static int vote, tally, fault;
 static void (*body)(void **);
 static void **parameters;
+
+#include "races.h"
 
 static void pause_as(State state) {
     fibres[threadIdx.x].state = state;
@@ -58,7 +61,7 @@ extern "C" int __syncthreads_or(int predicate) {
 extern "C" void __syncwarp(unsigned mask) {
     Fibre *warp = fibres + threadIdx.x / 32 * 32, *self = fibres + threadIdx.x;
     if (!(mask >> threadIdx.x % 32 & 1)) fault = BAD_MASK;
-    self->mask = mask, self->state = AT_WARP;
+    self->mask = mask, self->state = AT_WARP, self->warp_barriers++;
     bool all = true;
     for (int lane = 0; all && lane < 32; lane++) all = !(mask >> lane & 1) || (warp[lane].state == AT_WARP && warp[lane].mask == mask);
     for (int lane = 0; all && lane < 32; lane++) if (mask >> lane & 1) warp[lane].state = READY;
@@ -77,7 +80,7 @@ extern "C" long long exchange(unsigned mask, long long value, unsigned source) {
 /* A warp goes as far as it can before the next starts. Every thread of the block must reach each of its barriers. */
 static void run_block(unsigned threads, int backwards) {
     static unsigned warp, turn, progress;
-    for (unsigned t = 0; t < threads; t++) fibres[t].state = READY;
+    for (unsigned t = 0; t < threads; t++) fibres[t].state = READY, fibres[t].warp_barriers = 0;
     for (;;) {
         at_block = vote = 0;
         for (warp = 0; warp < threads; warp += 32)
@@ -90,8 +93,8 @@ static void run_block(unsigned threads, int backwards) {
                 }
             } while (progress);
         if (at_block < threads) break;
-        tally = vote;
-        for (unsigned t = 0; t < threads; t++) fibres[t].state = READY;
+        tally = vote, block_barriers++;
+        for (unsigned t = 0; t < threads; t++) fibres[t].state = READY, fibres[t].warp_barriers = 0;
     }
     for (unsigned t = 0; t < threads; t++) if (fibres[t].state != DONE) fault = DEADLOCK, made = 0;
 }
@@ -99,6 +102,7 @@ static void run_block(unsigned threads, int backwards) {
 extern "C" int run_grid(void (*thread)(void **), void **values, unsigned blocks, unsigned threads, int shared_bytes, int backwards) {
     alignas(16) static char shared[SHARED_BYTES + 1024];
     make_fibres(threads);
+    if (!histories.empty()) histories = {};
     body = thread, parameters = values, fault = FINE, gridDim.x = blocks, dynamic_shared = shared;
     for (unsigned block = 0; block < blocks && !fault; block++) {
         memset(shared, 0xff, shared_bytes + 1024);
