@@ -5,6 +5,7 @@ BIN := $(abspath $(VENV))/bin
 
 # What runs on CUDA: its own tests, and those of the others that are about compiled code.
 CUDA_TESTS := tests/cuda tests/compile/test_images.py tests/compile/test_random_graphs.py tests/cli/test_exact_resume.py \
+	tests/debugging/test_nans.py tests/debugging/test_prints.py \
 	$(addprefix tests/graph/test_,$(addsuffix .py,convolution elementwise ifelse indexing numbers random scan))
 EMULATED := BRICKS_BACKEND=cuda PYTHONPATH=$(CURDIR):$(CURDIR)/tests/cuda/emulator/startup
 REPORT ?= build/gpu-report.md

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from importlib import import_module
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -28,6 +29,7 @@ ARGUMENTS = {
     "char_model.py": [ROOT / "README.md", "--dim", "16", "--batch-size", "2"],
     "fashion_mnist.py": ["--data", "."],
     "reverse_words.py": ["--test-words", "2"],
+    "vae.py": ["--best", "vae.bricks"],
     "small_gpt.py": [ROOT / "README.md", "--layers", "1", "--dim", "16", "--context", "8"],
 }
 # distilgpt2.py runs the model and the functions of small_gpt.py, on weights that it downloads.
@@ -41,10 +43,9 @@ SCRIPTS = [
 @pytest.mark.parametrize("name", MODELS)
 def test_benchmark_models(name, monkeypatch):
     programs = []
-    monkeypatch.setattr(functions, "Oracle", programs.append)
-    monkeypatch.setattr(functions, "Function", lambda *arguments: None)
-    with config.override(backend="numpy"):
-        jobs._build(BRICKS, MODELS[name], MODELS[name].weights(), Rule(MODELS[name].rule))
+    unrun = SimpleNamespace(call=lambda *arguments: [None])
+    monkeypatch.setattr(functions, "_compiled", lambda program, *options: programs.append(program) or unrun)
+    jobs._build(BRICKS, MODELS[name], MODELS[name].weights(), Rule(MODELS[name].rule))
     assert programs
     for program in programs:
         build_for_gpus(program)
