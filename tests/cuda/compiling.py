@@ -1,4 +1,4 @@
-"""``python -m tests.cuda.compiling SCRIPT ARGUMENT...`` runs a script for one batch, on the CPU.
+"""``python -m tests.cuda.compiling SCRIPT ARGUMENT...`` runs a script briefly, on the CPU.
 
 Each function that it makes is also built for two GPU architectures by the real NVRTC.
 """
@@ -29,11 +29,11 @@ def main():
         build_for_gpus(program)
         print("Built for GPUs.")
 
-    def run_one_batch(self):
-        self.extensions.append(FinishAfter(after_n_batches=1, name="one_batch"))
+    def run_briefly(self):
+        self.extensions.append(FinishAfter(after_n_batches=40, after_n_epochs=1, name="briefly"))
         run(self)
 
-    functions.Function.__init__, MainLoop.run = make_and_build, run_one_batch
+    functions.Function.__init__, MainLoop.run = make_and_build, run_briefly
     sys.argv.pop(0)
     sys.path.insert(0, os.path.dirname(sys.argv[0]))
     runpy.run_path(sys.argv[0], run_name="__main__")

@@ -7,6 +7,7 @@ from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from benchmarks import jobs
@@ -29,7 +30,6 @@ ARGUMENTS = {
     "char_model.py": [ROOT / "README.md", "--dim", "16", "--batch-size", "2"],
     "fashion_mnist.py": ["--data", "."],
     "reverse_words.py": ["--test-words", "2"],
-    "vae.py": ["--best", "vae.bricks"],
     "small_gpt.py": [ROOT / "README.md", "--layers", "1", "--dim", "16", "--context", "8"],
 }
 # distilgpt2.py runs the model and the functions of small_gpt.py, on weights that it downloads.
@@ -43,9 +43,11 @@ SCRIPTS = [
 @pytest.mark.parametrize("name", MODELS)
 def test_benchmark_models(name, monkeypatch):
     programs = []
-    unrun = SimpleNamespace(call=lambda *arguments: [None])
+    unrun = SimpleNamespace(call=lambda *arguments: [np.zeros(())])
     monkeypatch.setattr(functions, "_compiled", lambda program, *options: programs.append(program) or unrun)
-    jobs._build(BRICKS, MODELS[name], MODELS[name].weights(), Rule(MODELS[name].rule))
+    built, batches = jobs._build(BRICKS, MODELS[name], MODELS[name].weights(), Rule(MODELS[name].rule))
+    if not programs:  # An algorithm compiles at its first step.
+        built.step(*batches[0])
     assert programs
     for program in programs:
         build_for_gpus(program)
