@@ -12,6 +12,8 @@ from collections.abc import Iterator, Sequence
 
 from toolz import unique
 
+from bricks.graph.sizes import product
+
 from .ir import Barrier, Buffer, Kernel, Load, Measure, Mode, Phase, Product, Require, Stage, Step, loop_index
 
 # Bounds the C compiler's time on one function, and the streams of memory that one loop touches.
@@ -85,11 +87,22 @@ def _priorities(waits: Dependencies) -> dict[Step, int]:
     return order
 
 
-def _urgency(step: Step) -> int:
-    """Checks of sizes guard all that follows them. Scalars are made early, so that no larger stage waits for one."""
-    if isinstance(step, Require | Barrier):
-        return 0
-    return 1 if isinstance(step, Measure) or (isinstance(step, Stage) and not step.domain) else 2
+def _urgencies(waits: Dependencies, followers: Dependencies) -> dict[Step, int]:
+    """Checks of sizes guard all that follows them. Small stages are made early, so that no larger one waits for them.
+
+    Those are scalars, and vectors that depend on nothing larger, such as a normalisation's factors at inference.
+    """
+    urgency: dict[Step, int] = {}
+    for step, before in waits.items():
+        small = isinstance(step, Stage) and len(step.domain) <= 1 and isinstance(product(step.domain), int)
+        if isinstance(step, Require | Barrier):
+            urgency[step] = 0
+        elif isinstance(step, Measure) or (isinstance(step, Stage) and not step.domain):
+            urgency[step] = 1
+        else:
+            early = small and not _overwrites(step) and all(urgency.get(other, 2) < 2 for other in before)
+            urgency[step] = 1 if early and not any(map(_overwrites, followers[step])) else 2
+    return urgency
 
 
 def schedule(steps: Sequence[Step], atomic: bool) -> list[Step]:
@@ -108,11 +121,13 @@ class _Scheduler:
         for step, before in waits.items():
             for other in before:
                 self.followers[other].append(step)
+        self.urgency = _urgencies(waits, self.followers)
+        for step, before in waits.items():
             if not before:
                 self.release(step)
 
     def release(self, step: Step) -> None:
-        heapq.heappush(self.queue, (_urgency(step), self.priority[step], step))
+        heapq.heappush(self.queue, (self.urgency[step], self.priority[step], step))
         if isinstance(step, Stage):
             for buffer in (*step.reads, *step.writes):
                 self.touching[buffer][step] = None

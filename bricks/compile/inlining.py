@@ -17,7 +17,7 @@ from bricks.graph.slicing import gather_p, pad_p, scatter_p
 from bricks.graph.views import broadcast_p, reshape_p
 from bricks.graph.windows import fold_p, windows_p
 
-from .views import VIEWS, merges_last_axis, scatters_axes, windows_overlap
+from .views import VIEWS, is_strided, merges_last_axis, scatters_axes, windows_overlap
 
 # Lowering recurses over an inlined expression, so its depth is bounded.
 MAX_DEPTH = 32
@@ -58,6 +58,10 @@ def _varying(x: Variable) -> int:
     return sum(dim != 1 for dim in x.dims)
 
 
+def _broadcast_operands(node: Node) -> list[Variable]:
+    return [x for x in node.inputs if _varying(x) < _varying(node.output)]
+
+
 def count_reads(nodes: Sequence[Node], outputs: Sequence[Variable]) -> Counter[Variable]:
     """How often each element of each variable is read: never, once, or ``MANY`` times and more."""
     reads = Counter(outputs)
@@ -78,6 +82,9 @@ def choose_inlined(nodes: Sequence[Node], reads: Counter[Variable]) -> set[Varia
     """Views, and elementwise results and gathers that are read just once."""
     depth: dict[Variable, int] = {}
     copied = {node.inputs[0] for node in nodes if node.primitive is reshape_p and scatters_axes(node)}
+    # What broadcasts is read many times over, so it is worth putting in order first.
+    repeated = (x for node in nodes if isinstance(node.primitive, Elementwise) for x in _broadcast_operands(node))
+    copied.update(x for x in repeated if x.ndim and is_strided(x))
     for node in nodes:
         x = node.output
         cheap = isinstance(node.primitive, Elementwise) or node.primitive is gather_p

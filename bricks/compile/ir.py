@@ -241,6 +241,7 @@ class Stage(Step):
     result: Buffer | None = None
     bounds: tuple[Expr, ...] = ()
     overwrites: bool = False
+    run: Dim | None = None  # If given, a sum's totals hold one part of its result, which this many rows complete.
     recent: Buffer | None = None  # Where a sum adds up a few rows in single precision, before they go to its target.
 
     def __post_init__(self) -> None:

@@ -52,7 +52,7 @@ def lower(
 ) -> ir.Block:
     """A scheduled block that writes the body's first outputs to ``results``, and the rest over ``state``."""
     steps = schedule(Lowering(body, inputs, results, state, gpu).steps, atomic)
-    finish_kernels(steps)
+    finish_kernels(steps, gpu)
     return ir.Block(inputs, results, steps)
 
 

@@ -15,7 +15,7 @@ from .ir import Buffer, Integer, Kernel, Load, Mode, Space, Stage, Step, loop_in
 PADDING = 128
 
 
-def finish_kernels(steps: Sequence[Step]) -> None:
+def finish_kernels(steps: Sequence[Step], gpu: bool) -> None:
     users: dict[Buffer, set[Step]] = defaultdict(set)
     for step in steps:
         if isinstance(step, Kernel):
@@ -33,6 +33,8 @@ def finish_kernels(steps: Sequence[Step]) -> None:
             if not step.folds_product:
                 _merge_loops(step)
                 _share_out(step)
+                if not gpu:
+                    _keep_sums_close(step)
 
 
 def _contract(buffer: Buffer, kernel: Kernel) -> None:
@@ -92,8 +94,6 @@ def _merge_loops(kernel: Kernel) -> None:
 
 def _share_out(kernel: Kernel) -> None:
     """Tasks never write the same element: they take separate rows or columns, or else sum into private copies."""
-    rank = len(kernel.rows)
-    column = loop_index(rank).size
     gathering = [stage for stage in kernel.stages if stage.accumulates and stage.target]
     by_columns = product(kernel.rows) == 1 and len(kernel.phases) == 1 and kernel.phases[0].extent is not None
     conflicts = [stage for stage in gathering if stage.mode is Mode.ACCUMULATE and stage.kept == 0]
@@ -104,10 +104,25 @@ def _share_out(kernel: Kernel) -> None:
     for stage in gathering:
         if stage.mode is Mode.SUM and stage.target and (stage.kept == 0 or by_columns or kernel.product):
             stage.target.buffer.replicate(PADDING // 4)
-            if stage.value.dtype == "float32" and len(stage.domain) > rank and column in stage.target.index:
-                stage.recent = Buffer("float32", stage.target.buffer.dims)
-                stage.recent.replicate(PADDING // 4)
-                kernel.writes = [*kernel.writes, stage.recent]
     shared = [stage.kept for stage in gathering if stage.target and stage.target.buffer.pitch == 0]
     if shared:
         kernel.grain = product(kernel.rows[min(shared) :])
+
+
+def _keep_sums_close(kernel: Kernel) -> None:
+    """On a CPU, the totals that each row adds to should be few, and in single precision while that is accurate."""
+    rank = len(kernel.rows)
+    for stage in kernel.stages:
+        if stage.mode is not Mode.SUM or stage.target is None:
+            continue
+        totals, index = stage.target.buffer, stage.target.index
+        if totals.pitch == 0:
+            leading = index.index(loop_index(stage.kept - 1).size) + 1
+            totals.strides = (0,) * leading + totals.strides[leading:]
+            totals.dims = (1,) * leading + totals.dims[leading:]
+            totals.elements, stage.run = product(totals.dims), product(kernel.rows[stage.kept :])
+            totals.replicate(PADDING // 4)
+        elif stage.value.dtype == "float32" and len(stage.domain) > rank and loop_index(rank).size in index:
+            stage.recent = Buffer("float32", totals.dims)
+            stage.recent.replicate(PADDING // 4)
+            kernel.writes = [*kernel.writes, stage.recent]

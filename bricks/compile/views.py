@@ -61,6 +61,16 @@ def scatters_axes(reshape: Node) -> bool:
     return any(b != a + 1 for group in places for a, b in itertools.pairwise(group))
 
 
+def is_strided(x: Variable) -> bool:
+    """Whether views have made the last axis of ``x`` one that does not run along memory."""
+    axis: int | None = x.ndim - 1
+    while axis is not None and x.dims[axis] != 1 and (node := produced_by(x, dimshuffle_p, slice_p, specify_p)):
+        if node.primitive is slice_p and node.params["axis"] == axis and node.params["step"] != 1:
+            return True
+        axis, x = node.params["order"][axis] if node.primitive is dimshuffle_p else axis, node.inputs[0]
+    return axis is not None and x.dims[axis] != 1 and product(x.dims[axis + 1 :]) != 1
+
+
 def spread_product(fold: Node) -> Node | None:
     """The product that gives each position's window to a fold, as in a transposed convolution."""
     reshape = produced_by(x := fold.inputs[0], reshape_p)

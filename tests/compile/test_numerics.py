@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy.special
 
-from bricks import config, function, scan, tensor as T
+from bricks import config, function, scan, shared, tensor as T
 
 # Narrow, ragged, deep, tall and empty; few rows on a wide matrix; and a sum much longer than the result is wide.
 PRODUCTS = [(1, 1, 1), (5, 3, 2), (7, 17, 9), (50, 100, 784), (3, 1030, 300), (130, 70, 1100), (1100, 130, 260)]
@@ -87,3 +87,12 @@ def test_long_sums_stay_accurate_along_every_axis(shape):
     results = function([x], [x.sum(), x.sum(0), x.sum(1), x.cumsum(0)[-1]], backend="c")(np.full(shape, 0.1, "float32"))
     for result, count in zip(results, [np.prod(shape), *shape, shape[0]], strict=True):
         np.testing.assert_allclose(result, 0.1 * count, rtol=1e-5)
+
+
+def test_sums_over_the_rows_that_indices_pick_from_a_large_table():
+    table, picks = np.random.default_rng(0).normal(size=(5000, 37)).astype("float32"), T.lmatrix("picks")
+    with config.override(threads=3):
+        sum_rows = function([picks], shared(table)[picks].sum(1))
+    for shape in [(700, 9), (3, 0), (0, 4), (1, 1)]:
+        chosen = np.random.default_rng(1).integers(-5000, 5000, shape)
+        np.testing.assert_allclose(sum_rows(chosen), table[chosen].sum(1), atol=1e-5)

@@ -5,16 +5,19 @@ from __future__ import annotations
 from contextlib import ExitStack
 
 from bricks.graph.dtypes import ITEMSIZE
-from bricks.graph.sizes import product
+from bricks.graph.sizes import as_symbol, product
 
-from ..ir import TASK, Kernel, Load, Mode, Phase, Stage, depends_on, loop_index
+from ..ir import TASK, Kernel, Load, Lookup, Mode, Phase, Space, Stage, depends_on, lookups, loop_index
 from ..printing.expressions import Level, Value, identity
 from ..printing.kernels import SHORT_SUM, KernelPrinter
 from ..printing.scope import C_TYPES, FRAME
+from ..shaping import position_of
 from .vectors import VectorPrinter
 
 # A sum across rows adds up this many in single precision, before they go to its total.
 SUM_ROWS = 128
+# Rows that indices pick from a table of this many elements or more are fetched so many rows ahead.
+CACHED_ELEMENTS, ROWS_AHEAD = 1 << 17, 8
 
 
 class VectorKernel(KernelPrinter, VectorPrinter):
@@ -30,6 +33,8 @@ class VectorKernel(KernelPrinter, VectorPrinter):
                 self.write(
                     f"const {kind} *tile = ({kind} *)part->tile + (row - part->row_begin) * part->tile_stride - begin;"
                 )
+            if kernel.rows and not kernel.product:
+                self._fetch_rows_ahead()
             for phase in kernel.phases:
                 self.width = self._width(phase)
                 self.phase(phase)
@@ -56,7 +61,32 @@ class VectorKernel(KernelPrinter, VectorPrinter):
             run = f"for (const i64 stop = smaller(rows, row + {length} - {index}); row < stop; row++, {index}++) {{"
             loops.enter_context(self.nested(run))
 
+    def _fetch_rows_ahead(self) -> None:
+        """The processor cannot guess which rows of a large table come next, but the indices say so."""
+        column = loop_index(len(self.kernel.rows))
+        places = (place for stage in self.kernel.stages for place in (*stage.loads, stage.target) if place)
+        for table, first in dict.fromkeys((place.buffer, place.index[0]) for place in places if place.index):
+            found, small = as_symbol(first), isinstance(table.elements, int) and table.elements < CACHED_ELEMENTS
+            if small or not isinstance(found, Lookup) or not isinstance(index := found.value, Load):
+                continue
+            if index.buffer in self.written or index.buffer.space is Space.WINDOW or lookups(*index.index):
+                continue
+            if len(table.dims) == 2 and table.strides[1] == 1 and not depends_on(index, column):
+                later = (
+                    f"smaller({self.size(position_of(index))} + {ROWS_AHEAD}, {self.size(index.buffer.elements - 1)})"
+                )
+                start = f"{self.name(table)} + {self.name(index.buffer)}[{later}] * ({self.size(table.strides[0])})"
+                bounds = "begin, end" if self.kernel.grain is None else f"0, {self.size(table.dims[1])}"
+                self.write(f"fetch_row({start}, {bounds});")
+
     def _flush_sum(self, stage: Stage) -> None:
+        if stage.run is not None and stage.target and stage.result:
+            totals, due, run = stage.target.buffer, self.fresh("due"), self.size(stage.run)
+            count = self.size(product(totals.dims))
+            self.statements[Level.KERNEL].append(f"i64 {due} = {run};")
+            part = f"{self.name(stage.result)} + row / ({run}) * ({count})"
+            drain = f"drain_sum_{C_TYPES[stage.result.dtype]}({part}, {self.address(totals, totals.offset)}, {count})"
+            self.write(f"if (!--{due}) {drain}, {due} = {run};")
         if stage.recent and stage.target:
             totals, due = stage.target.buffer, self.fresh("due")
             period = self.size(SUM_ROWS * product([dim for dim in totals.dims if dim != 1][:-1]))

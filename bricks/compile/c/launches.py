@@ -23,6 +23,7 @@ from ..ir import (
     stride_along,
 )
 from ..listing import summary
+from ..memory import size_in_bytes
 from ..printing.scope import C_TYPES, FRAME, Scope, comment
 from ..shaping import position_of
 from ..work import PRODUCT_SPEED, work_of
@@ -85,21 +86,25 @@ class LaunchPrinter(Scope):
             for stage in kernel.stages
             if stage.target and stage.result
         ]
+        drained = {stage.writes[0] for stage in kernel.stages if stage.run is not None}
         with self.nested("{ " + comment(summary(kernel))):
             self.tasks(work_of(kernel), pieces)
             for buffer in (buffer for totals, recent, _ in sums for buffer in (totals, recent) if buffer):
-                count = self.size(buffer.elements) if buffer.pitch == 0 else f"tasks * ({self.size(buffer.pitch)})"
+                count = f"tasks * ({self.size(buffer.pitch)})"
                 self.write(f"__builtin_memset({self.name(buffer)}, 0, ({count}) * {ITEMSIZE[buffer.dtype]});")
             if kernel.product:
                 self.product(kernel)
             else:
                 shape = ", ".join(map(self.size, (rows, kernel.grain or 0, columns)))
                 self.write(f"launch({self.name(FRAME)}, {self.call(kernel)}, {shape}, tasks);")
-            for totals, recent, result in sums:
+            for stage in kernel.stages:
+                if stage.run is not None and stage.result:
+                    size = self.size(size_in_bytes(stage.result))
+                    self.write(f"if (!({self.size(rows)})) __builtin_memset({self.name(stage.result)}, 0, {size});")
+            for totals, recent, result in (entry for entry in sums if entry[0] not in drained):
                 places = ", ".join(self.name(buffer) if buffer else "0" for buffer in (result, totals, recent))
                 sizes = f"{self.size(product(result.dims))}, {self.size(totals.pitch)}"
-                copies = "1" if totals.pitch == 0 else "tasks"
-                self.write(f"finish_sum_{C_TYPES[result.dtype]}({places}, {sizes}, {copies});")
+                self.write(f"finish_sum_{C_TYPES[result.dtype]}({places}, {sizes}, tasks);")
             if kernel.can_fail:
                 self.write("if (frame->failed) return;")
 

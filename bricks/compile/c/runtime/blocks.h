@@ -213,7 +213,9 @@ static void multiply_block(const Product *p, Share *share, const Block *block, i
 static Method choose_method(const Product *p, i64 rows, i64 panels) {
     const i64 few_rows = rows <= 2 * ROWS_BESIDE(MAX_VECTORS), b_stays = stays_cached(p->b.row_stride, p->k, BLOCK_BYTES);
     const i64 b_is_aligned = (POINTER(p->b.data) | p->b.row_stride * sizeof(T)) % VECTOR_BYTES == 0;
-    const i64 worth_packing = !few_rows && (!b_stays || (!b_is_aligned && rows > 16 * MAX_ROWS));
+    /* A narrow b is read straight through, and a layer of it stays in the nearest cache as it is. */
+    const i64 b_streams = p->a.column_stride != 1 && p->b.row_stride == p->n && panels_of(p->n) == 1;
+    const i64 worth_packing = !few_rows && ((!b_stays && !b_streams) || (!b_is_aligned && rows > 16 * MAX_ROWS));
     Method method = {1, !p->b_is_packed && (p->b.column_stride != 1 || p->n < L || worth_packing)};
     /* A b that is read too few times to be worth packing is best read along its rows. */
     if (!method.packs_b && !p->b_is_packed && !b_stays && panels > 1) method.layers = pieces_of(p->k, STREAMED_DEPTH);

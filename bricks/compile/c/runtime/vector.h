@@ -149,6 +149,21 @@ static __attribute__((unused)) void flush_sum(f64 *totals, f32 *recent, i64 coun
 DEFINE_FINISH_SUM(f32)
 DEFINE_FINISH_SUM(f64)
 
+/* Round finished totals into their part of the result, and start them again. */
+#define DEFINE_DRAIN_SUM(T) \
+    INLINE void drain_sum_##T(T *result, f64 *totals, i64 count) { \
+        for_vectors(h, 0, count, { \
+            store(T##h, result + j, convert(load(f64h, totals + j, n), T##h), n); \
+            store(f64h, totals + j, (f64h){0}, n); \
+        }); \
+    }
+DEFINE_DRAIN_SUM(f32)
+DEFINE_DRAIN_SUM(f64)
+
+/* The start of a row is enough for the processor to go on by itself. */
+#define fetch_row(row, begin, end) \
+    for (i64 j = (begin); j < smaller(end, (begin) + 256); j += ALIGNMENT / sizeof *(row)) __builtin_prefetch((row) + j)
+
 /* a * b + c with one rounding where the processor has that. Nothing else is contracted, so that a value is the same
  * wherever it is computed. */
 #if defined(AVX512) || defined(AVX2)
