@@ -146,9 +146,12 @@ class UpdatesAlgorithm(TrainingAlgorithm):
         """Compile the step, which is then ``self.function``."""
         feed = Feed([*(value for _, value in self.updates), *self._read()])
         options: dict[str, Any] = {"name": "step", "training": True, "on_unused_input": "ignore"} | self.function_kwargs
-        self.function = function(feed.inputs, self._observed(), self.updates, **options)
+        self.function = self._compile(feed.inputs, options)
         self.inputs, self._feed, self._select = feed.inputs, feed, feed.select
         self._source_count = len(set(feed.names))
+
+    def _compile(self, inputs: list[Variable], options: dict[str, Any]) -> Any:
+        return function(inputs, self._observed(), self.updates, **options)
 
     def process_batch(self, batch: Mapping[str, Any]) -> None:
         """Take one step. It is compiled first if that is still to do."""

@@ -11,14 +11,15 @@ from bricks.compile import function
 from bricks.graph import ALGORITHM_BUFFER, SharedVariable, Variable, has_roles
 from bricks.graph.gradient import as_variables
 
-from .accumulation import Accumulation
-from .base import Follower, Updates, UpdatesAlgorithm, as_updates, only_if
+from .accumulation import Accumulation, add_mean
+from .base import _STALE, Follower, Updates, UpdatesAlgorithm, as_updates, only_if
 from .channels import published
 from .clipping import total_norm
 from .costs import SumOfCosts
-from .feeding import Feed
-from .objective import Objective, names_of
-from .rules import Scale, StepRule, checked_count, counter, if_finite, require_rule
+from .feeding import Feed, reachable_leaves
+from .objective import Objective, as_total, names_of
+from .replica import Message, Replica, depending
+from .rules import Scale, StepRule, Steps, checked_count, counter, if_finite, require_rule
 from .scalers import find_scalers, scaled
 
 
@@ -57,7 +58,17 @@ class GradientDescent(Descent):
     2.0
     """
 
-    unsaved_attributes = ("steps", "step_rule_updates", "channels", "_accumulation", "_moves", "_flush")
+    unsaved_attributes = (
+        "steps",
+        "step_rule_updates",
+        "channels",
+        "_accumulation",
+        "_moves",
+        "_flush",
+        "_objective",
+        "_team",
+    )
+    _team: Any = None
 
     def __init__(
         self,
@@ -74,7 +85,11 @@ class GradientDescent(Descent):
     ) -> None:
         self.step_rule = Scale() if step_rule is None else require_rule(step_rule)
         objective = Objective(cost, parameters, gradients, known_grads, consider_constant)
-        self._accumulation, self.gradients = None, objective.gradients
+        self._objective, self._accumulation = objective, None
+        # A distributed step replaces these variables, so none may be a parameter or an input as well.
+        self.gradients = {
+            p: gradient if gradient.owner else gradient.copy() for p, gradient in objective.gradients.items()
+        }
         if checked_count("accumulate", accumulate) > 1:
             self._accumulation = Accumulation(objective.gradient_terms(), accumulate)
             self.gradients = {p: self._accumulation.gradients.get(p, p.zeros_like()) for p in objective.parameters}
@@ -121,6 +136,63 @@ class GradientDescent(Descent):
                 options: dict[str, Any] = {"name": "flush", "training": True} | self.function_kwargs
                 self._flush = function([], updates=self._flushing(), **options)
             self._flush()
+
+    def distribute(self, team: Any) -> None:
+        """From now on, make each update from the batches of all ranks of a team; or with None, from one batch."""
+        if team is not self._team:
+            self._team, self._source_count = team, _STALE
+
+    def _compile(self, inputs: list[Variable], options: dict[str, Any]) -> Any:
+        if self._team is None:
+            return super()._compile(inputs, options)
+        message, objective = Message(), self._objective
+        combined = self._combine(message)
+        examples = objective.examples() + (0 if self._tolerant else objective.finite_check(by_term=True))
+        combined[dict(self.updates)[self._seen]] = self._seen + message.total(examples)
+        common = {*self._moves, *(self._accumulation.sums if self._accumulation else ())}
+        return Replica(self._team, inputs, self._observed(), self.updates, message, combined, common, options)
+
+    def _combine(self, message: Message) -> dict[Variable, Variable]:
+        """What takes the place of the variables through which a batch reaches the step rule."""
+        if accumulation := self._accumulation:
+            return {
+                accumulation.sums[store]: store + message.total(value.astype(store.dtype), store)
+                for store, value in accumulation.addends.items()
+            }
+        means: Steps = {}
+        for gradients, count in self._objective.gradient_terms():
+            weight = message.total(T.constant(1) if count is None else count)
+            for parameter, gradient in gradients.items():
+                add_mean(means, parameter, message.total(as_total(gradient, count), parameter), weight)
+        return {gradient: means.get(p, p.zeros_like()) for p, gradient in self.gradients.items()}
+
+    def _entries(self) -> list[Variable]:
+        accumulation = self._accumulation
+        return [accumulation.sums[x] for x in accumulation.addends] if accumulation else [*self.gradients.values()]
+
+    def uses_gradients(self, variables: Iterable[Variable]) -> bool:
+        """Whether any of these is computed from the gradients, which in a distributed run cover all ranks' batches."""
+        variables = list(variables)
+        return not depending(variables, self._entries()).isdisjoint(variables)
+
+    def common_variables(self) -> list[SharedVariable]:
+        """The variables that every rank updates alike: parameters, and the step rule's buffers and random numbers."""
+        from_batch = set(reachable_leaves(self._entries()))
+        read = [x for x in reachable_leaves(self._moves.values()) if x not in from_batch]
+        drawn = [x for x in read if isinstance(x, SharedVariable) and x.default_update is not None]
+        return [*self._moves, *(self._accumulation.sums if self._accumulation else ()), self._seen, *drawn]
+
+    def sit_out(self) -> None:
+        """Take a distributed step for which this rank has no batch."""
+        if self._source_count == _STALE:
+            self.initialize()
+        self.function.sit_out()
+
+    @property
+    def message_bytes(self) -> int | None:
+        """How much a distributed step sums over the ranks, once it is compiled."""
+        step = getattr(self, "function", None)
+        return step.message_bytes if isinstance(step, Replica) else None
 
     def _per_update(self, variable: Variable, name: str | None) -> Variable:
         """A channel to which only the batches that make an update count."""

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -165,6 +165,11 @@ class Folds(MonitoredQuantity):
 
     def partial_results(self) -> dict[str, Any]:
         return {key: store.get_value() for key, store in self._stored.items()} | self._folded
+
+    def merge(self, parts: Sequence[Mapping[str, Any]]) -> None:
+        """Make the folds inside the compiled function those of several ranks' ``partial_results()``, in this order."""
+        for key, store in self._stored.items():
+            store.set_value(reduce(_FOLDS[self.folds[key]][1], [part[key] for part in parts]))
 
     def get_aggregated_value(self) -> Any:
         return _plain(self.result(self.partial_results()))

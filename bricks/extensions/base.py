@@ -28,6 +28,11 @@ class TrainingExtension:
     unsaved_attributes: tuple[str, ...] = ("_main_loop", "_name")
     #: Whether this extension handles each event after the others, wherever it stands in the list.
     runs_last = False
+    #: In a distributed run, whether only rank 0 runs this extension, as suits one that prints or writes.
+    first_rank_only = False
+    #: In a distributed run, whether the ranks talk to each other in this extension. All then run it at the same
+    #: events, with a batch or without, and rank 0 decides whether a trigger fires.
+    collective = False
     # Defaults for subclasses that do not call __init__.
     _main_loop: MainLoop | None = None
     _name: str | None = None
@@ -76,6 +81,10 @@ class TrainingExtension:
     def parts(self) -> list[tuple[TrainingExtension, Callable[..., None]]]:
         """The calls that ``dispatch`` amounts to, each with its extension. A signal can stop the loop between two."""
         return [(self, self.dispatch)]
+
+    def runs_when_idle(self) -> bool:
+        """Whether this gets the batch callbacks on a rank that has no batch. The library's extensions read none."""
+        return not is_users(type(self).__module__) or any(member.collective for member in self.members())
 
     def logged_names(self) -> Collection[str] | None:
         """The records that this extension writes, so that a misspelt one is caught early. None stands for any."""
@@ -239,9 +248,14 @@ class SimpleExtension(TrainingExtension, ABC):
 
     def _triggered(self, callback_name: str) -> list[tuple[Any, ...]]:
         """The distinct arguments of the conditions that hold now."""
-        log = (self._main_loop or self.main_loop).log
+        loop = self._main_loop or self.main_loop
+        log = loop.log
         found: list[tuple[Any, ...]] = []
-        for predicate, arguments in self._conditions.get(callback_name, ()):
+        conditions = self._conditions.get(callback_name, ())
+        if loop.team is not None and self.collective and conditions:
+            held = loop.team.from_first([predicate is None or bool(predicate(log)) for predicate, _ in conditions])
+            conditions = [(None, arguments) for (_, arguments), holds in zip(conditions, held, strict=True) if holds]
+        for predicate, arguments in conditions:
             if (predicate is None or predicate(log)) and not any(_same(arguments, other) for other in found):
                 found.append(arguments)
         return found

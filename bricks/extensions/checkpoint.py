@@ -36,7 +36,7 @@ class Checkpoint(SimpleExtension):
     >>> checkpoint = Checkpoint("run.bricks", after_epoch=True, keep_last=3, keep_best="valid_cost")
     """
 
-    runs_last = True
+    runs_last = collective = True
     unsaved_attributes = ("save_target", "parameters", "keep_best", "_best_path")
 
     def __init__(

@@ -19,6 +19,7 @@ class FinishAfter(SimpleExtension):
     ``after_n_minutes`` limits the time that the run trains for, summed over its resumptions.
     """
 
+    collective = True
     unsaved_attributes = ("limits", "max_seconds")
 
     def __init__(self, name: str | None = None, **triggers: Any) -> None:
@@ -40,7 +41,8 @@ class FinishAfter(SimpleExtension):
         return self
 
     def _out_of_time(self, log: Any) -> bool:
-        self.seconds = self.main_loop.profile.elapsed
+        loop = self.main_loop
+        self.seconds = loop.team.from_first(loop.profile.elapsed) if loop.team else loop.profile.elapsed
         return self.seconds >= self.max_seconds
 
     def limit_reached(self) -> bool | None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import itertools
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import islice
 from typing import Any
@@ -16,7 +17,8 @@ from bricks.algorithms.feeding import Feed
 from bricks.algorithms.state import state_by_key
 from bricks.compile import function
 from bricks.data import as_stream
-from bricks.extensions.aggregation import MonitoredQuantity, aggregator_for
+from bricks.data.iterators import skip
+from bricks.extensions.aggregation import Folds, MonitoredQuantity, aggregator_for
 from bricks.graph import ComputationGraph, Variable, shared
 
 
@@ -44,24 +46,62 @@ class Channels:
                 target.name = f"{record_name(name)}:{key}"
         self.updates = [pair for updates in self._updates.values() for pair in updates]
         self.requires = _requirements(self._streamed)
+        #: In a distributed run, the number of the current step. Values then wait in ``_kept`` for those of other ranks.
+        self.clock: Callable[[], int] | None = None
+        self._kept: list[tuple[int, tuple[np.ndarray, ...]]] = []
+
+    def sources(self) -> dict[str, Sequence[Variable]]:
+        """The variables that each channel is made from."""
+        return {name: [x] if isinstance(x, Variable) else x.requires for name, x in self._by_name.items()}
 
     def add_to(self, algorithm: Any) -> None:
         """Make the aggregation part of an algorithm's step; of several steps, part of the one that suits a channel."""
         find_host = getattr(algorithm, "host_for", lambda variables: algorithm)
-        sources = {name: [x] if isinstance(x, Variable) else x.requires for name, x in self._by_name.items()}
+        sources = self.sources()
         for names in groupby(lambda name: id(find_host(sources[name])), self.names).values():
             host = find_host(sources[names[0]])
             host.add_updates([pair for name in names for pair in self._updates[name]])
             if streamed := [quantity for quantity in self._streamed if quantity.name in names]:
-                host.add_observer(_requirements(streamed), partial(_aggregate, streamed))
+                callback = self.aggregate if streamed == self._streamed else partial(_aggregate, streamed)
+                host.add_observer(_requirements(streamed), callback)
 
     def reset(self) -> None:
+        self._kept = []
         for name, quantity in self._quantities.items():
             self._batches[name].set_value(0)
             quantity.initialize()
 
     def aggregate(self, *values: np.ndarray) -> None:
-        _aggregate(self._streamed, *values)
+        if self.clock is None:
+            _aggregate(self._streamed, *values)
+        else:
+            self._kept.append((self.clock(), values))
+
+    def unmergeable(self) -> list[str]:
+        """The channels with symbolic aggregations of the user's own, which do not say how two of them combine."""
+        return [name for name, q in self._quantities.items() if q.accumulation_updates and not isinstance(q, Folds)]
+
+    def share(self) -> dict[str, Any]:
+        """What this rank has gathered since the last reset."""
+        folds = {name: q.partial_results() for name, q in self._quantities.items() if isinstance(q, Folds)}
+        return {
+            "batches": {n: int(x.get_value()) for n, x in self._batches.items()},
+            "folds": folds,
+            "kept": self._kept,
+        }
+
+    def merge(self, shares: Sequence[dict[str, Any]], last: int, common: Collection[str] = ()) -> None:
+        """Take in all ranks' batches, of which rank ``last`` had the latest. ``common`` channels count once."""
+        for name, quantity in self._quantities.items():
+            ordered = shares[:1] if name in common else [*shares[last + 1 :], *shares[: last + 1]]
+            self._batches[name].set_value(sum(share["batches"][name] for share in ordered))
+            parts = [share["folds"].get(name) for share in ordered if share["batches"][name]]
+            if parts and isinstance(quantity, Folds):
+                quantity.merge(parts)
+        kept = [(step, rank, values) for rank, share in enumerate(shares) for step, values in share["kept"]]
+        for _, rank, values in sorted(kept, key=lambda entry: entry[:2]):
+            _aggregate(self._streamed, *values, leave_out=common if rank else ())
+        self._kept = []
 
     def read(self) -> dict[str, Any]:
         """The value of each channel that has seen a batch since it was reset."""
@@ -82,10 +122,13 @@ class Channels:
             "sums": {target.name: target.get_value() for target, _ in self.updates},
             # A checkpoint finds the state of these objects itself, and restores it in place.
             "quantities": {quantity.name: quantity for quantity in self._streamed},
+            "kept": self._kept,
             "variables": {key: x for key, x in used.items() if x not in targets},
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        same = list(state["quantities"]) == [quantity.name for quantity in self._streamed]
+        self._kept = list(state.get("kept", ())) if same else []
         for target, _ in self.updates:
             saved = state["sums"].get(target.name)
             if saved is not None and saved.shape == target.dims:
@@ -97,10 +140,12 @@ def _requirements(quantities: list[MonitoredQuantity]) -> list[Variable]:
     return [T.constant(0)] if quantities and not requires else requires  # A function without results never calls back.
 
 
-def _aggregate(quantities: list[MonitoredQuantity], *values: np.ndarray) -> None:
+def _aggregate(quantities: list[MonitoredQuantity], *values: np.ndarray, leave_out: Collection[str] = ()) -> None:
     remaining = iter(values)
     for quantity in quantities:
-        quantity.aggregate(*islice(remaining, len(quantity.requires)))
+        own = tuple(islice(remaining, len(quantity.requires)))
+        if quantity.name not in leave_out:
+            quantity.aggregate(*own)
 
 
 def by_name(variables: Iterable[Any], last_wins: bool = False) -> dict[str, Any]:
@@ -147,18 +192,45 @@ class DatasetEvaluator:
         options: dict[str, Any] = {"name": "evaluate", "training": False, "on_unused_input": "ignore"}
         return feed, function(feed.inputs, requires, updates, self._givens, **options)
 
-    def evaluate(self, data_stream: Any) -> dict[str, Any]:
-        """The value of each channel, by name. If none depends on data, the stream is not read and may be ``None``."""
-        (feed, step), channels = self._step, self.channels
-        channels.reset()
-        batches = 0
-        for batch in as_stream(data_stream).get_epoch_iterator(as_dict=True) if feed.inputs else [{}]:
-            feed.check(batch)
-            if values := step(*feed.select(batch)):
-                channels.aggregate(*values)
-            batches += 1
-        if not batches:
+    def evaluate(self, data_stream: Any, main_loop: Any = None) -> dict[str, Any]:
+        """The value of each channel, by name. If none depends on data, the stream is not read and may be ``None``.
+
+        Given a distributed ``main_loop``, its ranks must all make this call, and share the batches out if they can.
+        """
+        feed, channels = self._step[0], self.channels
+        epoch = as_stream(data_stream).get_epoch_iterator(as_dict=True) if feed.inputs else iter([{}])
+        if main_loop is None or main_loop.team is None:
+            self._run(epoch)
+        elif self.updates or channels.unmergeable() or not feed.inputs:
+            main_loop.apart(partial(self._run, epoch))
+        else:
+            shares = main_loop.apart(partial(self._run_share, epoch, main_loop.rank, main_loop.ranks))
+            batches = sum(count for count, _ in shares)
+            channels.merge([share for _, share in shares], last=(batches - 1) % main_loop.ranks)
+        if not (results := channels.read()) and channels.names:
             raise ValueError(f"The stream has no batches to evaluate {channels.names} on. Check that it is not empty.")
-        results = channels.read()
         channels.release()
         return results
+
+    def _run(self, batches: Iterable[Any]) -> int:
+        (feed, step), count = self._step, 0
+        self.channels.reset()
+        for batch in batches:
+            feed.check(batch)
+            if values := step(*feed.select(batch)):
+                self.channels.aggregate(*values)
+            count += 1
+        return count
+
+    def _run_share(self, epoch: Iterator[Any], rank: int, ranks: int) -> tuple[int, dict[str, Any]]:
+        def own_batches() -> Iterator[Any]:
+            skip(epoch, rank)
+            for batch in epoch:
+                yield batch
+                skip(epoch, ranks - 1)
+
+        self.channels.clock = itertools.count().__next__
+        try:
+            return self._run(own_batches()), self.channels.share()
+        finally:
+            self.channels.clock = None

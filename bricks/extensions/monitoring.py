@@ -12,6 +12,7 @@ from bricks.extensions.base import SimpleExtension, TrainingExtension
 from bricks.extensions.evaluators import Channels, DatasetEvaluator, by_name
 from bricks.extensions.records import unknown
 from bricks.loop import TrainingLog
+from bricks.loop.lockstep import AT_WORK
 
 _ON_CONFLICT = ("error", "keep_history", "overwrite")
 
@@ -91,6 +92,7 @@ class DataStreamMonitoring(SimpleExtension, MonitoringExtension):
     With ``averaging``, a ``ParameterAveraging``, its averages stand in for the parameters.
     """
 
+    collective = True
     unsaved_attributes = ("postponable", "_averaging")
 
     def __init__(
@@ -120,7 +122,8 @@ class DataStreamMonitoring(SimpleExtension, MonitoringExtension):
             self._averaging.require_in(self.main_loop)
 
     def do(self, which_callback: str, *args: Any) -> None:
-        self.add_records(self.main_loop.log, self._evaluator.evaluate(self.data_stream).items())
+        loop = self.main_loop
+        self.add_records(loop.log, self._evaluator.evaluate(self.data_stream, loop).items())
 
 
 class TrainingDataMonitoring(SimpleExtension, MonitoringExtension):
@@ -128,6 +131,9 @@ class TrainingDataMonitoring(SimpleExtension, MonitoringExtension):
 
     Each batch's values are those from before its update. With no trigger given, it fires after each epoch.
     """
+
+    collective = True
+    unsaved_attributes = ("_common",)
 
     def __init__(
         self,
@@ -153,9 +159,30 @@ class TrainingDataMonitoring(SimpleExtension, MonitoringExtension):
                     f"{self.name} needs an algorithm with {method}, which {type(algorithm).__name__} lacks. "
                     "Derive it from UpdatesAlgorithm, or use DataStreamMonitoring."
                 )
+        if self.main_loop.team is not None:
+            self._prepare_to_merge()
         channels.add_to(algorithm)
         channels.reset()
 
+    def _prepare_to_merge(self) -> None:
+        loop, channels = self.main_loop, self._channels
+        if names := channels.unmergeable():
+            raise ValueError(
+                f"{self.name} cannot combine {names} over the ranks, since an AggregationScheme does not say how. "
+                "Use the functions of aggregation, or a MonitoredQuantity."
+            )
+        channels.clock = lambda: loop.status["iterations_done"]
+        self._common = {name for name, sources in channels.sources().items() if loop.algorithm.uses_gradients(sources)}
+
+    def forget_batches(self) -> None:
+        """Called when a run resumes with another number of ranks: the sums so far are those of rank 0 alone."""
+        self._channels.reset()
+
     def do(self, which_callback: str, *args: Any) -> None:
-        self.add_records(self.main_loop.log, self._channels.read().items())
+        loop = self.main_loop
+        if loop.team is not None:
+            self._channels.merge(
+                loop.team.gather(self._channels.share()), loop.status.get(AT_WORK, 1) - 1, self._common
+            )
+        self.add_records(loop.log, self._channels.read().items())
         self._channels.reset()

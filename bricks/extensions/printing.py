@@ -40,6 +40,8 @@ class Printing(SimpleExtension):
     Names that start with an underscore are left out. Put it after the extensions whose records it is to show.
     """
 
+    first_rank_only = True
+
     def __init__(self, **kwargs: Any) -> None:
         for trigger in ("before_first_epoch", "on_resumption", "after_training", "after_epoch", "on_interrupt"):
             kwargs.setdefault(trigger, True)

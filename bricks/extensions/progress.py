@@ -112,6 +112,7 @@ class ProgressBar(TrainingExtension):
     otherwise the epoch. A redirected log gets a plain line every 30 seconds.
     """
 
+    first_rank_only = True
     unsaved_attributes = ("_display", "_due", "_since", "_tells_length")
 
     def __init__(self, name: str | None = None) -> None:

@@ -20,7 +20,7 @@ class TensorBoard(SimpleExtension):
     the events that came after its checkpoint, and a new folder gets the whole history.
     """
 
-    runs_last = True
+    runs_last = first_rank_only = True
     unsaved_attributes = ("logdir", "_writer", "_written")
 
     def __init__(self, logdir: str | os.PathLike[str], **kwargs: Any) -> None:

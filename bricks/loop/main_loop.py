@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import traceback
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
@@ -15,11 +15,13 @@ from bricks.data import as_stream, resumable
 from bricks.loop.events import CALLBACKS, PendingEvent, by_key
 from bricks.loop.interrupts import AFTER_BATCH, Interrupts, Postponed
 from bricks.loop.limits import FINISH, at_limit, reopen
+from bricks.loop.lockstep import AgreedInterrupts, Lockstep, Turns, is_idle
 from bricks.loop.log import TrainingLog
 from bricks.loop.profile import Profile
 from bricks.loop.resumption import Resumption
 from bricks.loop.run_state import RunState
 from bricks.loop.saves import Saves
+from bricks.loop.team import whole_team
 from bricks.serialization.messages import notify
 
 if TYPE_CHECKING:
@@ -34,6 +36,9 @@ class MainLoop:
 
     ``algorithm`` has ``initialize()`` and ``process_batch(batch)``. ``data_stream`` is a stream, or any iterable of
     dictionaries. ``model`` names the parameters for checkpoints and extensions.
+
+    With ``distributed=True``, the processes that ``mpiexec`` started train one model, each on every N-th batch. This
+    one is number ``rank`` of ``ranks``, and ``team`` connects it to the others.
     """
 
     def __init__(
@@ -43,6 +48,8 @@ class MainLoop:
         model: Any = None,
         log: TrainingLog | None = None,
         extensions: Iterable[TrainingExtension] | None = None,
+        *,
+        distributed: bool = False,
     ) -> None:
         if not hasattr(algorithm, "process_batch"):
             raise TypeError(
@@ -51,6 +58,11 @@ class MainLoop:
             )
         if isinstance(model, list | tuple) or not isinstance(log, TrainingLog | None):
             raise TypeError("model takes a Model and log a TrainingLog. Pass extensions by keyword: extensions=[...].")
+        if distributed and not hasattr(algorithm, "distribute"):
+            raise TypeError(f"{type(algorithm).__name__} cannot be distributed. Use GradientDescent, or one process.")
+        self.team = team = whole_team() if distributed else None
+        self.rank, self.ranks = (team.rank, team.size) if team else (0, 1)
+        self._lockstep = Lockstep(self, team) if team else None
         self.algorithm, self.data_stream, self.model = algorithm, as_stream(data_stream), model
         self.log = TrainingLog() if log is None else log
         self.extensions = list(extensions or ())
@@ -102,7 +114,13 @@ class MainLoop:
 
     def run(self) -> None:
         """Train. A second call continues where the first stopped."""
-        self._interrupts, self.interrupted, self._unprocessed = Interrupts(self.status), False, None
+        self._interrupts = AgreedInterrupts(self.status, self.team) if self.team else Interrupts(self.status)
+        self.interrupted, self._unprocessed = False, None
+        with self._lockstep.guarded() if self._lockstep else nullcontext():
+            self._run()
+        self._interrupts.forward()
+
+    def _run(self) -> None:
         self._bind()
         with self._interrupts.handled(), self._saves.session(), self.resources:
             try:
@@ -111,15 +129,16 @@ class MainLoop:
                         self._train()
                         synchronize()  # A step that was only queued on a GPU may yet fail.
                         self._finish()
+                if isinstance(self._interrupts, AgreedInterrupts):  # A late signal must end all ranks or none.
+                    self._interrupts.agree()
             except Exception as error:
                 self._report(error)
                 raise
             finally:
                 self._deferred = None
                 self._saves.note_end()
-                if config.profile:
+                if config.profile and not self.rank:
                     self.profile.report()
-        self._interrupts.forward()
 
     def _start(self) -> bool:
         """Prepare or restore everything, and say whether there is training left to do."""
@@ -132,6 +151,11 @@ class MainLoop:
             self._list_untrained_parameters()
         self._state.note_settings()
         self._deferred = []
+        if hasattr(self.algorithm, "distribute"):
+            self.algorithm.distribute(self.team)
+        if lockstep := self._lockstep:
+            lockstep.require_alike(self._state)
+            lockstep.align()
         self._prepare_extensions()
         if self._initialized is not self.algorithm:
             start = perf_counter()
@@ -141,11 +165,15 @@ class MainLoop:
         if hasattr(self.algorithm, "examples_seen"):
             status.pop("examples_seen", None)
             self.log.status.live["examples_seen"] = lambda: self.algorithm.examples_seen
-        if self._saves.savers() or resumption is not None:
+        if self._saves.savers() or resumption is not None or lockstep:
             self._state.survey()
+        if lockstep:
+            lockstep.require_alike(self._state)  # Now with the data, and with what the extensions have added.
         if resumption is not None:
             self._deferred = None
             self._pending = self._saves.restore(self._state, resumption)
+        if lockstep:
+            lockstep.start(restored=resumption is not None and resumption.whole and not self._saves.regrouped())
         was_at_limit = resumption is not None and (resumption.fork or resumption.run.manifest["at_limit"])
         status.update(self._interrupts.flags())
         if resumption is not None and resumption.earlier:
@@ -172,7 +200,7 @@ class MainLoop:
         while waiting := [part for part in self._parts if not any(part[0] is old for old in self._started)]:
             extension, dispatch = min(waiting, key=lambda part: part[0].runs_last)
             self._initialized = None  # The extension may add to the algorithm.
-            if extension.handles("before_training"):
+            if self._handles(extension, "before_training"):
                 dispatch("before_training")
             self._started.append(extension)
             self._bind()
@@ -191,7 +219,7 @@ class MainLoop:
             self.log.current_row[FINISH] = True
         try:
             self._complete_pending_event()
-            while not self.log.current_row.get(FINISH) and interrupts.level < AFTER_BATCH:
+            while self._goes_on():
                 if not status["epoch_started"]:
                     if interrupts.level:
                         return
@@ -206,6 +234,11 @@ class MainLoop:
         except Postponed:
             pass
 
+    def _goes_on(self) -> bool:
+        if self._lockstep:
+            self._lockstep.agree()
+        return not self.log.current_row.get(FINISH) and self._interrupts.level < AFTER_BATCH
+
     def open_epoch(self) -> None:
         """Make ``epoch_iterator`` a new epoch of the stream."""
         assert self._state is not None
@@ -213,6 +246,8 @@ class MainLoop:
         self.epoch_iterator = None
         self._state.note_epoch_start()
         self.epoch_iterator = resumable(self.data_stream.get_epoch_iterator(as_dict=True))
+        if self.team:
+            self.epoch_iterator = Turns(self.epoch_iterator, self.team, self.status)
         self.profile.read_data += perf_counter() - start
 
     def _run_batches(self) -> bool:
@@ -241,13 +276,18 @@ class MainLoop:
         status = log.status
         row = log.get(status["iterations_done"])
         start = perf_counter()
-        self.algorithm.process_batch(batch)
+        if self._lockstep is not None and is_idle(batch):
+            self.algorithm.sit_out()
+        else:
+            self.algorithm.process_batch(batch)
         self.profile.train += perf_counter() - start
         self._unprocessed = None
         status["iterations_done"] += 1
         if row is not None and row.get(FINISH):  # Asked for in before_batch, when the batch was already read.
             log.current_row[FINISH] = True
         self._emit("after_batch", batch)
+        if self._lockstep is not None:
+            self._lockstep.after_step()
 
     def _end_epoch(self) -> None:
         status = self.status
@@ -261,6 +301,8 @@ class MainLoop:
             start = perf_counter()
             self.algorithm.finish_epoch()
             self.profile.train += perf_counter() - start
+        if self._lockstep:
+            self._lockstep.require_identical()
         status["epoch_started"] = False
         status["epochs_done"] += 1
         status["_epoch_ends"].append(status["iterations_done"])
@@ -318,10 +360,17 @@ class MainLoop:
             for key, (extension, dispatch) in zip(by_key(extension for extension, _ in parts), parts, strict=True)
         ]
         for callback in CALLBACKS:
-            active = [(extension, dispatch) for extension, dispatch in self._parts if extension.handles(callback)]
+            active = [part for part in self._parts if self._handles(part[0], callback)]
             last = sorted((pair for pair in active if pair[0].runs_last), key=lambda pair: _follows_run(pair[0]))
             self._handlers[callback] = [pair for pair in active if not pair[0].runs_last], last
         self._bound = list(self.extensions)
+
+    def _handles(self, extension: TrainingExtension, callback: str) -> bool:
+        if self.rank and extension.first_rank_only:
+            return False
+        if callback == "on_error" and self.ranks > 1 and any(member.collective for member in extension.members()):
+            return False  # The other ranks know nothing of the error, and would not join in.
+        return extension.handles(callback)
 
     def _parts_by_key(self) -> dict[str, TrainingExtension]:
         return by_key(extension for extension, _ in self._parts)
@@ -330,6 +379,8 @@ class MainLoop:
         if self.extensions != self._bound:
             self._bind()
         first, last = self._handlers[callback]
+        if self._lockstep is not None and args and is_idle(args[0]):
+            only = [e for e, _ in first + last if e.runs_when_idle() and (only is None or e in only)]
         if only is not None:
             first, last = ([pair for pair in group if pair[0] in only] for group in (first, last))
         if first:
@@ -367,6 +418,7 @@ class MainLoop:
         if callback == "before_training" and self.resumption is not None and self.resumption.log:
             return  # The log that is about to be restored has its results.
         can_wait = callback in _REPEATED and any(extension is other for other, _ in self._handlers[callback][0])
+        can_wait = can_wait and not (self.team and callback == "before_batch")  # Other ranks could not take it up.
         if self._state is None or not can_wait or not self._saves.resumable():
             work()
             return
@@ -376,6 +428,10 @@ class MainLoop:
         except Postponed:
             undo()
             raise
+
+    def apart(self, work: Callable[[], Any]) -> list[Any]:
+        """Each rank's result of ``work``. In a distributed run, only such work is abandoned for a signal."""
+        return self._interrupts.apart(work) if isinstance(self._interrupts, AgreedInterrupts) else [work()]
 
     def save(self, extension: TrainingExtension, path: Path, parameters: Mapping[str, Any]) -> Path:
         """Write a checkpoint for an extension with a ``save_target``, and return where it went."""

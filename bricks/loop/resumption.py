@@ -47,10 +47,10 @@ class Resumption:
         return self.log and self.position
 
 
-def take_over(path: Path) -> SavedRun:
-    """Read a checkpoint that this run will save to again. The caller holds its lock."""
+def take_over(path: Path, repair: bool) -> SavedRun:
+    """Read a checkpoint that this run will save to again. A caller that may ``repair`` it holds its lock."""
     saved, from_previous = read_with_fallback(path, SavedRun.read)
-    if from_previous:  # Otherwise the next save would make the damaged file the fallback.
+    if from_previous and repair:  # Otherwise the next save would make the damaged file the fallback.
         if path.exists():
             files.duplicate(path, path.with_name(path.name + ".damaged"))
         with files.replacing(path) as file, open(files.previous_path(path), "rb") as previous:

@@ -6,13 +6,14 @@ import json
 import math
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from bricks.loop.events import PendingEvent, by_key
+from bricks.loop.team import Team, digest
 from bricks.serialization.archive import Archive, to_json
 from bricks.serialization.capture import Capture
 from bricks.serialization.fingerprints import data_differences, graph_differences
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from bricks.loop.main_loop import MainLoop
 
 _VARIABLES, _STARTING, _EPOCH = "variables/", "starting/", "epoch/"
+_RANKS = "ranks/"
 _LOG_READER = "checkpoint"
 #: What a file holds: the name of each parameter's array, the encoded members, and all arrays.
 Contents = tuple[dict[str, str], dict[str, bytes], dict[str, np.ndarray]]
@@ -41,23 +43,47 @@ class SavedRun:
     fingerprints: dict[str, Any]
     arrays: dict[str, np.ndarray]
     log: StoredLog
+    #: What the names start with of the arrays that take the place of rank 0's.
+    prefix: str = ""
 
     @classmethod
     def read(cls, archive: Archive) -> SavedRun:
         manifest, state, prints = run_manifest(archive), archive.json("state.json"), archive.json("fingerprints.json")
         archive.verify_arrays()
-        arrays = archive.arrays(name for name in archive.stored if not name.startswith(_VARIABLES))
+        arrays = archive.arrays(name for name in archive.stored if not name.startswith((_VARIABLES, _RANKS)))
         saved = cls(archive, manifest, state, prints, arrays, StoredLog.read(archive))
         archive.keep_open()
         return saved
 
+    def of_rank(self, rank: int) -> SavedRun:
+        """The run as it was on one of the other ranks that saved it."""
+        prefix, archive = f"{_RANKS}{rank}/", self.archive
+        names = [
+            name for name in archive.stored if name.startswith(prefix) and not name.startswith(prefix + _VARIABLES)
+        ]
+        arrays = self.arrays | {name.removeprefix(prefix): archive.array(name) for name in names}
+        return replace(self, state=archive.json(f"{prefix}state.json"), arrays=arrays, prefix=prefix)
+
     @property
     def variables(self) -> dict[str, str]:
         """The array of each shared variable."""
-        return {name.removeprefix(_VARIABLES): name for name in self.archive.stored if name.startswith(_VARIABLES)}
+        starts = dict.fromkeys([_VARIABLES, self.prefix + _VARIABLES])
+        return {name.removeprefix(s): name for s in starts for name in self.archive.stored if name.startswith(s)}
 
     def under(self, prefix: str) -> dict[str, np.ndarray]:
         return {name.removeprefix(prefix): array for name, array in self.arrays.items() if name.startswith(prefix)}
+
+
+def with_other_ranks(contents: Contents, team: Team) -> Contents:
+    """On rank 0, its contents and whatever differs on each other rank. Those call this too."""
+    names, members, arrays = contents
+    digests = {name: digest(array) for name, array in arrays.items()}
+    first = team.from_first(digests)
+    own = {name: array for name, array in arrays.items() if digests[name] != first.get(name)}
+    for rank, (state, differing) in enumerate(team.collect((members["state.json"], own))[1:], 1):
+        members = members | {f"{_RANKS}{rank}/state.json": state}
+        arrays = arrays | {f"{_RANKS}{rank}/{name}": array for name, array in differing.items()}
+    return names, members, arrays
 
 
 class RunState:
@@ -115,6 +141,15 @@ class RunState:
         for name, variable in self._named_variables({}).items():
             capture.add_variable(name, variable)
         return capture, trees
+
+    def variables(self) -> dict[str, Any]:
+        """The shared variables of the model and the algorithm, with those that extensions have added to it."""
+        return self._named_variables(self._own)
+
+    def description(self) -> dict[str, Any]:
+        """What must be the same on every rank."""
+        variables = {name: f"{x.dims} {x.dtype}" for name, x in self._own.items()}
+        return {"variables": variables, "graph": self._graph, "data": json.loads(to_json(self._data))}
 
     def note_settings(self) -> None:
         """Note the attributes that the script has given to objects that are new to the run, before they change."""

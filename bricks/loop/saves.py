@@ -7,15 +7,16 @@ import shlex
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from bricks.launcher import process
 from bricks.loop.events import PendingEvent, by_key
 from bricks.loop.limits import at_limit
 from bricks.loop.publishing import Publisher
 from bricks.loop.resumption import Resumption, beside, earlier_loop, skipped_calls, take_over
-from bricks.loop.run_state import RunState, SavedRun
+from bricks.loop.run_state import Contents, RunState, SavedRun, with_other_ranks
 from bricks.serialization import files
 from bricks.serialization.archive import has_save, manifest_at, read_with_fallback, write_archive
 from bricks.serialization.files import CheckpointError
@@ -67,6 +68,8 @@ class Saves:
 
     def __init__(self, loop: MainLoop) -> None:
         self.loop = loop
+        #: Whether this process looks after the files, as rank 0 does for all.
+        self.writes = loop.rank == 0
         self.run_id = os.urandom(16).hex()
         self.resumption: Resumption | None = None
         self.publisher = Publisher(loop)
@@ -111,6 +114,9 @@ class Saves:
             for forget in (self._locked.clear, self._claimed.clear):
                 stack.callback(forget)
             stack.callback(setattr, self, "resumption", None)
+            team = self.loop.team
+            if team is not None and not self.writes:  # Rank 0 first takes the locks, and may repair a file.
+                team.wait()
             if self._call is not None and script.request is not None and not script.request.served:
                 self.resumption = self._requested(script.request)
             elif not self._has_run:
@@ -121,11 +127,19 @@ class Saves:
                 self._call["run"] = self.run_id
             if self.resumption is None or not self.resumption.earlier:
                 self._lock(self.places())
+            if team is not None and self.writes:
+                team.wait()
+            if self.resumption is not None and not self.writes and not self.regrouped():
+                self.resumption = replace(self.resumption, run=self.resumption.run.of_rank(self.loop.rank))
             yield
+
+    def regrouped(self) -> bool:
+        """Whether the checkpoint to restore is from another number of ranks, so that all start from rank 0's state."""
+        return self.resumption is not None and self.resumption.run.manifest["ranks"] != self.loop.ranks
 
     def _lock(self, paths: Iterable[Path]) -> None:
         for path in paths:
-            if path not in self._locked:
+            if self.writes and path not in self._locked:
                 self._locks.enter_context(files.locked(path))
                 self._locked.add(path)
 
@@ -184,7 +198,7 @@ class Saves:
 
     def _take_over(self, path: Path, allow_changes: bool = False) -> Resumption:
         allowed = allow_changes or any(target.allow_changes for target in self.resumable())
-        return Resumption(path, take_over(path), allowed)
+        return Resumption(path, take_over(path, repair=self.writes), allowed)
 
     def restore(self, state: RunState, resumption: Resumption) -> PendingEvent | None:
         saved, pending = resumption.run, None
@@ -206,6 +220,8 @@ class Saves:
             notify(f"Resuming {resumption.path} despite these changes:{listed}")
         if resumption.whole:
             pending = state.restore(saved, quiet=resumption.earlier)
+            if self.regrouped():
+                self._regroup(resumption, pending)
         elif resumption.log:
             state.restore_log(saved)
             self.loop.status["epoch_started"] = False
@@ -217,9 +233,24 @@ class Saves:
             self._call |= {"path": resumption.path, "iterations": self.loop.status["iterations_done"]}
         return pending
 
+    def _regroup(self, resumption: Resumption, pending: PendingEvent | None) -> None:
+        then = resumption.run.manifest["ranks"]
+        if pending is not None and pending.callback == "before_batch":
+            raise CheckpointError(
+                f"{resumption.path} was saved in before_batch, when each of its {then} ranks had read a batch. "
+                f"Resume it with {then} ranks, and change the number after a later save."
+            )
+        if not resumption.earlier:
+            notify(f"{resumption.path} was saved by {then} ranks and goes on with {self.loop.ranks}.")
+        for member in self._members("forget_batches").values():
+            member.forget_batches()
+
     def claim_files(self) -> None:
         """Move other runs' files out of the way, now that ``before_training`` has had its chance to read them."""
         self._has_run = True
+        if not self.writes:
+            self.resumption = None
+            return
         main = next((target.places()[0] for target in self.resumable()), None)
         for path in self.places():
             self._claim(path, is_main=path == main)
@@ -248,12 +279,22 @@ class Saves:
         self, state: RunState, extension: Any, named: Path, parameters: Mapping[str, Any], pending: PendingEvent | None
     ) -> Path:
         """Write the run's state to one of an extension's files, and return where that is."""
+        team, weights_only = self.loop.team, extension.save_target.weights_only
+        contents = state.encode_weights(parameters) if weights_only else state.encode(parameters, pending)
+        if team is not None and team.size > 1 and not weights_only:
+            contents = with_other_ranks(contents, team)
+        path = self._write(state, extension, named, parameters, contents) if self.writes else named
+        return path if team is None else team.from_first(path)
+
+    def _write(
+        self, state: RunState, extension: Any, named: Path, parameters: Mapping[str, Any], contents: Contents
+    ) -> Path:
         if not self._locked:  # Outside run(), the lock lasts for this save only.
             with self._locks:
                 self._locks.callback(self._locked.clear)
                 self._locks.callback(self._claimed.clear)
                 self._claim(extension.save_target.place(named))
-                return self.save(state, extension, named, parameters, pending)
+                return self._write(state, extension, named, parameters, contents)
         target, status = extension.save_target, self.loop.status
         path = target.place(named)
         if named in target.paths and (spoilt := state.spoilt(parameters)):
@@ -268,10 +309,8 @@ class Saves:
             "epochs_done": status["epochs_done"],
             "seconds": self.loop.profile.elapsed,
         }
-        if target.weights_only:
-            names, members, arrays = state.encode_weights(parameters)
-        else:
-            names, members, arrays = state.encode(parameters, pending)
+        names, members, arrays = contents
+        if not target.weights_only:
             manifest |= self._how_to_resume(extension, named, path)
         with self.publisher.saving(path), files.replacing(path, keep_previous=True) as file:
             write_archive(file, manifest | environment() | {"parameters": names}, members, arrays)
@@ -287,7 +326,7 @@ class Saves:
         savers, paths = self.savers(), extension.save_target.paths
         key = next(key for key, other in savers.items() if other is extension)
         return {
-            "ranks": 1,
+            "ranks": self.loop.ranks,
             "at_limit": at_limit(self.loop),
             "command": command and command.describe(path.parent),
             "call": len(self._earlier),
@@ -321,7 +360,8 @@ class Saves:
 def resume_command(path: Path) -> str:
     if current_script().command is None:
         return f"Checkpoint({str(path)!r}, resume=True)"
-    return f"bricks resume {shlex.quote(str(path))}"
+    launcher = f"mpiexec -n {process.ranks} " if process.rank is not None and process.ranks > 1 else ""
+    return f"{launcher}bricks resume {shlex.quote(str(path))}"
 
 
 def _from(checkpoint: Path, path: Path) -> str:

@@ -15,8 +15,9 @@ from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import numpy as np
 
+from bricks.launcher import process
 from bricks.serialization.capture import dtype_name, parse_dtype
-from bricks.serialization.files import CheckpointError, locked, previous_path, replacing, temporary_path
+from bricks.serialization.files import UNAWARE, CheckpointError, locked, previous_path, replacing, temporary_path
 from bricks.serialization.messages import notify
 
 FORMAT = 1
@@ -29,6 +30,8 @@ _SAFETENSORS_DTYPES = {
     for kind, sizes in {"b": (1,), "i": (1, 2, 4, 8), "u": (1, 2, 4, 8), "f": (2, 4, 8)}.items()
     for size in sizes
 }
+
+_written: set[Path] = set()
 
 Source = str | os.PathLike[str] | BinaryIO
 T = TypeVar("T")
@@ -286,5 +289,8 @@ def new_file(path: Path) -> Iterator[BinaryIO]:
     with locked(path):
         if path.exists() and (manifest_at(path) or {}).get("kind") == "checkpoint":
             raise CheckpointError(f"{path} is the checkpoint of a run, which this would replace. Use another name.")
+        if process.unaware and path not in _written and path.exists() and path.stat().st_mtime >= process.started:
+            raise CheckpointError(f"Another process has written {path} since this one started. {UNAWARE}")
         with replacing(path) as file:
             yield file
+        _written.add(path)

@@ -13,8 +13,10 @@ from itertools import count
 from pathlib import Path
 from typing import BinaryIO
 
+from bricks.launcher import process
 from bricks.serialization.messages import notify
 
+UNAWARE = "Several ranks were started: pass distributed=True to MainLoop, or give each rank a path of its own."
 _locked: set[Path] = set()  # POSIX locks keep other processes out, but not other threads.
 _locked_guard = threading.Lock()
 
@@ -116,7 +118,8 @@ def locked(path: Path) -> Iterator[None]:
     if path.exists() and not path.is_file():
         raise CheckpointError(f"{path} is a folder or a device. Give the name of a file, such as run.bricks.")
     lock = _lock_path(path)
-    busy = CheckpointError(f"Another live run is saving to {path}. Stop it first, or give this run another path.")
+    advice = UNAWARE if process.unaware else "Stop it first, or give this run another path."
+    busy = CheckpointError(f"Another live run is saving to {path}. {advice}")
     with _locked_guard:
         if lock in _locked:
             raise busy

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from bricks.config import config
+from bricks.launcher import process
 from bricks.serialization.archive import Archive, read_with_fallback
 from bricks.serialization.files import CheckpointError
 from bricks.serialization.kinds import is_installed
@@ -142,8 +143,6 @@ def run_manifest(archive: Archive) -> dict[str, Any]:
     """The manifest of a file that can be resumed."""
     if archive.manifest["kind"] != "checkpoint":
         raise CheckpointError(f"{archive.name} holds only weights, so it cannot be resumed. Use load_parameters.")
-    if archive.manifest["ranks"] != 1:
-        raise CheckpointError(f"{archive.name} was written by several processes. Upgrade Bricks to resume it.")
     return archive.manifest
 
 
@@ -167,7 +166,10 @@ def continue_training(
     given = (*(() if replace_arguments else recorded["arguments"]), *arguments)
     command = _command_to_run(file, recorded, given, None if script is None else Path(script).resolve())
     request = Request(file, manifest, allow_changes, command)
-    with _started_as(command, manifest["settings"]):
+    settings = dict(manifest["settings"])
+    if manifest["ranks"] != process.ranks:  # The cores are shared out anew.
+        settings.pop("BRICKS_THREADS", None)
+    with _started_as(command, settings):
         _scripts.append(Script(request))
         try:
             if command.module is None:

@@ -10,8 +10,8 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from bricks.core.renaming import Exclusion, Renaming, renamed
-from bricks.serialization.archive import Source, open_archive, write_archive
-from bricks.serialization.files import CheckpointError, locked, replacing
+from bricks.launcher import process
+from bricks.serialization.archive import Source, new_file, open_archive, write_archive
 from bricks.serialization.foreign import read_foreign, with_floats_as, write_safetensors
 
 
@@ -47,6 +47,7 @@ def save_parameters(
     ``parameters`` is a ``Model``, a list of shared variables, or a dictionary from paths to arrays or variables.
     ``format`` is ``"safetensors"``, the default for a name that ends so, or else ``"bricks"``, which has checksums.
     ``dtype`` is a type for the floats, such as ``"bfloat16"``. The other options are those of ``load_parameters``.
+    After ``MainLoop(distributed=True)``, only rank 0 writes to a path.
 
     >>> import io
     >>> file = io.BytesIO()
@@ -80,21 +81,9 @@ def save_parameters(
 
     if not isinstance(destination, str | os.PathLike):
         write(destination)
-        return
-    path = Path(destination).resolve()
-    with locked(path):
-        if _is_checkpoint(path):
-            raise CheckpointError(f"{path} is the checkpoint of a run, which weights would replace. Use another name.")
-        with replacing(path) as file:
+    elif not process.rank:
+        with new_file(Path(destination)) as file:
             write(file)
-
-
-def _is_checkpoint(path: Path) -> bool:
-    try:
-        with open_archive(path) as archive:
-            return archive.manifest["kind"] == "checkpoint"
-    except (CheckpointError, FileNotFoundError):
-        return False
 
 
 def _array(path: Any, value: Any) -> np.ndarray:

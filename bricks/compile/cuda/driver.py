@@ -1,13 +1,16 @@
-"""The only code that needs a GPU: thin calls of CuPy and cuBLAS. Addresses are plain integers."""
+"""The only code that needs a GPU: thin calls of CuPy, cuBLAS and NCCL. Addresses are plain integers."""
 
 from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable, Sequence
 from ctypes import c_double, c_float, c_int, c_int64, c_size_t, c_void_p
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from bricks.launcher import process
 
 _OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
 _PORTABLE_AND_MAPPED = 3  # Flags of cudaHostAlloc: kernels can write to such memory at its host address.
@@ -44,6 +47,9 @@ class Driver:
         self.cupy, self.runtime = cupy, cupy.cuda.runtime
         try:
             self.number = self.runtime.getDevice()
+            if process.local_rank and not self.number:  # The ranks of a host take a GPU each, unless the script chose.
+                self.number = process.local_rank % self.runtime.getDeviceCount()
+                self.enter()
             properties = self.runtime.getDeviceProperties(self.number)
         except self.runtime.CUDARuntimeError as error:
             raise DeviceError(
@@ -150,6 +156,32 @@ class Driver:
             *(batch, _COMPUTE_TYPES[precision if dtype == "float32" else dtype], _DEFAULT_ALGORITHM),
         )
         _require(status)
+
+    def open_nccl(self, rank: int, size: int, from_first: Callable[[Any], Any]) -> Any:
+        """A communicator between the GPUs of all ranks. ``from_first`` passes rank 0's value to the others."""
+        nccl = self.nccl = _load_nccl()
+        try:
+            return nccl.NcclCommunicator(size, from_first(None if rank else nccl.get_unique_id()), rank)
+        except nccl.NcclError as error:
+            raise DeviceError(
+                f"NCCL could not connect rank {rank}, on GPU {self.number}, to the others: {error}\n"
+                "  Start no more ranks on a host than it has GPUs. NCCL_DEBUG=WARN shows other causes."
+            ) from error
+
+    def add_up(self, communicator: Any, address: int, count: int, dtype: str) -> None:
+        """Queue a sum over the ranks, in place."""
+        kind = {"float32": self.nccl.NCCL_FLOAT32, "float64": self.nccl.NCCL_FLOAT64}[dtype]
+        communicator.allReduce(address, address, count, kind, self.nccl.NCCL_SUM, self.work.ptr)
+
+
+def _load_nccl() -> Any:
+    try:
+        nccl = import_module("cupy.cuda.nccl")
+        if nccl.available:
+            return nccl
+    except ImportError:
+        pass
+    raise DeviceError("Training on several GPUs needs NCCL: pip install nvidia-nccl-cu13, or nvidia-nccl-cu12.")
 
 
 def _load_cublas() -> Any:

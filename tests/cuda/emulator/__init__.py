@@ -1,4 +1,4 @@
-"""A GPU emulated on the CPU, underneath the driver layer: it takes the place of CuPy, cuBLAS and NVRTC.
+"""A GPU emulated on the CPU, underneath the driver layer: it takes the place of CuPy, cuBLAS, NCCL and NVRTC.
 
 It runs the generated CUDA source with blocks, shared memory, barriers and shuffles, and refuses what a GPU would.
 """
@@ -7,7 +7,7 @@ import sys
 
 from bricks.compile.cuda import driver, executable
 
-from . import building, cublas, cupy
+from . import building, cublas, cupy, nccl
 from .gpu import gpu
 from .memory import Refused
 
@@ -16,5 +16,6 @@ __all__ = ["Refused", "gpu", "install"]
 
 def install():
     sys.modules["cupy"] = cupy
+    sys.modules["cupy.cuda.nccl"] = nccl
     driver._load_cublas = lambda: cublas
     executable.build = building.build

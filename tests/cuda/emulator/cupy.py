@@ -22,10 +22,13 @@ class runtime:
     memcpyDefault = 4
 
     def getDevice():
-        return 0
+        return gpu.number
+
+    def getDeviceCount():
+        return gpu.devices
 
     def setDevice(device):
-        pass
+        gpu.number = device
 
     def getDeviceProperties(device):
         return {"name": b"Emulated GPU", "major": 9, "minor": 0, "totalGlobalMem": gpu.capacity}

@@ -23,6 +23,7 @@ class GPU:
         self.capacity, self.backwards = 4 << 30, None
         self.counts, self.launched = collections.Counter(), collections.Counter()
         self.capturing = None
+        self.number, self.devices = 0, 2  # A process uses one of the host's GPUs.
 
     def outside_capture(self, action):
         if self.capturing is not None:
