@@ -8,8 +8,9 @@ from typing import Any
 
 from bricks import tensor as T
 from bricks.compile import function
-from bricks.graph import ALGORITHM_BUFFER, SharedVariable, Variable, has_roles
+from bricks.graph import ALGORITHM_BUFFER, RANDOM_STATE, SharedVariable, Variable, has_roles
 from bricks.graph.gradient import as_variables
+from bricks.graph.leaves import is_input
 
 from .accumulation import Accumulation, add_mean
 from .base import _STALE, Follower, Updates, UpdatesAlgorithm, as_updates, only_if
@@ -21,6 +22,11 @@ from .objective import Objective, as_total, names_of
 from .replica import Message, Replica, depending
 from .rules import Scale, StepRule, Steps, checked_count, counter, if_finite, require_rule
 from .scalers import find_scalers, scaled
+
+
+def _varies(value: Variable) -> bool:
+    """Whether a batch or a random number enters."""
+    return any(is_input(x) or has_roles(x, [RANDOM_STATE]) for x in reachable_leaves([value]))
 
 
 class Descent(UpdatesAlgorithm):
@@ -149,7 +155,7 @@ class GradientDescent(Descent):
         combined = self._combine(message)
         examples = objective.examples() + (0 if self._tolerant else objective.finite_check(by_term=True))
         combined[dict(self.updates)[self._seen]] = self._seen + message.total(examples)
-        common = {*self._moves, *(self._accumulation.sums if self._accumulation else ())}
+        common = set(self.common_variables())
         return Replica(self._team, inputs, self._observed(), self.updates, message, combined, common, options)
 
     def _combine(self, message: Message) -> dict[Variable, Variable]:
@@ -180,7 +186,9 @@ class GradientDescent(Descent):
         from_batch = set(reachable_leaves(self._entries()))
         read = [x for x in reachable_leaves(self._moves.values()) if x not in from_batch]
         drawn = [x for x in read if isinstance(x, SharedVariable) and x.default_update is not None]
-        return [*self._moves, *(self._accumulation.sums if self._accumulation else ()), self._seen, *drawn]
+        # One that the cost reads and that no batch enters, such as a temperature, moves on a rank with no batch too.
+        clocks = [x for x, value in self.updates if x in from_batch and x not in self._moves and not _varies(value)]
+        return [*self._moves, *(self._accumulation.sums if self._accumulation else ()), self._seen, *drawn, *clocks]
 
     def sit_out(self) -> None:
         """Take a distributed step for which this rank has no batch."""

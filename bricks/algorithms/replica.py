@@ -22,7 +22,7 @@ class Message:
     """Values that are summed over the ranks, side by side in one flat variable for each dtype."""
 
     def __init__(self) -> None:
-        self._parts: dict[str, list[tuple[Variable, Variable, tuple[int, ...]]]] = {}
+        self._parts: dict[str, list[tuple[Variable, Variable, tuple[Any, ...]]]] = {}
 
     def total(self, value: Variable, like: SharedVariable | None = None) -> Variable:
         """A stand-in for the sum of ``value``, which is a scalar or has the shape of a shared variable."""
@@ -52,7 +52,7 @@ def depending(roots: Iterable[Variable], sources: Iterable[Variable]) -> set[Var
     return found
 
 
-def _replaced(values: Sequence[Variable], given: Mapping[Variable, Variable]) -> list[Variable]:
+def _replaced(values: Sequence[Variable], given: Mapping[Any, Variable]) -> list[Variable]:
     new = transform(values, given=dict(given))
     return [new[value] for value in values]
 
@@ -100,7 +100,7 @@ class Replica:
         values = _replaced([*averages.values(), *_replaced(values, settings)], pieces)
         targets = [*averages, *late]
         self.buffers = [flat for flat, _ in filling]
-        self.message_bytes = sum(math.prod(flat.dims) * np.dtype(flat.dtype).itemsize for flat in self.buffers)
+        self.message_bytes = sum(flat.get_value(borrow=True).nbytes for flat in self.buffers)
         early_outputs = [x for x in outputs if x not in waiting]
         self.before = function(inputs, early_outputs, [*early.items(), *filling], **options)
         late_updates = list(zip(targets, values, strict=False))

@@ -45,7 +45,7 @@ class Turns(Iterator[Any]):
         if found == team.rank and (batch := next(self.epoch, NO_BATCH)) is not NO_BATCH:
             found += 1 + skip(self.epoch, team.size - team.rank - 1)
         if team.highest(found, -found) != [found, -found]:
-            raise ValueError(
+            raise RanksDifferError(
                 "The data stream ends sooner on some ranks than on others. Give every rank the same, whole stream: "
                 "the loop shares it out."
             )

@@ -114,6 +114,8 @@ class MainLoop:
 
     def run(self) -> None:
         """Train. A second call continues where the first stopped."""
+        if self._saves.overcounted:
+            raise RuntimeError(f"This loop cannot run again. {self._saves.overcounted}")
         self._interrupts = AgreedInterrupts(self.status, self.team) if self.team else Interrupts(self.status)
         self.interrupted, self._unprocessed = False, None
         with self._lockstep.guarded() if self._lockstep else nullcontext():
@@ -338,11 +340,13 @@ class MainLoop:
 
     def _report(self, error: Exception) -> None:
         self._deferred = None
+        self._saves.note_error(error)
         self.log.current_row["got_exception"] = "".join(traceback.format_exception(error))
         for extension, dispatch in (pair for group in self._handlers["on_error"] for pair in group):
             try:
                 dispatch("on_error", error)
             except (Exception, SystemExit) as other:
+                self._saves.note_error(other)
                 error.add_note(f"While handling this, on_error of {extension.name} raised {other!r}.")
 
     def refresh_extensions(self) -> None:

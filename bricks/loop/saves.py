@@ -73,6 +73,8 @@ class Saves:
         self.run_id = os.urandom(16).hex()
         self.resumption: Resumption | None = None
         self.publisher = Publisher(loop)
+        #: Why the counters are ahead of the parameters, and what to do, if they are.
+        self.overcounted: str | None = None
         self._locks = ExitStack()
         self._locked: set[Path] = set()
         self._claimed: set[Path] = set()
@@ -300,6 +302,8 @@ class Saves:
         if named in target.paths and (spoilt := state.spoilt(parameters)):
             named = path = files.error_path(path)
             notify(f"{spoilt} is not finite, so this save goes to {path}, and the last good one stays.")
+        elif named in target.paths and self.overcounted:
+            named = path = files.error_path(path)
         self._claim(path)
         manifest = {
             "kind": "weights" if target.weights_only else "checkpoint",
@@ -317,7 +321,8 @@ class Saves:
         if named == target.paths[0] and target.keep_last:
             self._keep_last(path, target.keep_last)
         newer = self._call is not None and self._call.get("iterations") != status["iterations_done"]
-        if self._call is not None and not target.weights_only and (newer or named == target.paths[0]):
+        exact = not target.weights_only and not self.overcounted
+        if self._call is not None and exact and (newer or named == target.paths[0]):
             self._call |= {"path": path, "iterations": status["iterations_done"]}
         return path
 
@@ -327,6 +332,7 @@ class Saves:
         key = next(key for key, other in savers.items() if other is extension)
         return {
             "ranks": self.loop.ranks,
+            "inexact": self.overcounted,
             "at_limit": at_limit(self.loop),
             "command": command and command.describe(path.parent),
             "call": len(self._earlier),
@@ -350,6 +356,17 @@ class Saves:
     def _wrote(self, path: Path, iterations: int) -> bool:
         manifest = manifest_at(path)
         return manifest is not None and (manifest["run"], manifest["iterations_done"]) == (self.run_id, iterations)
+
+    def note_error(self, error: BaseException) -> None:
+        """After a failure that the GPU reported once the loop had gone on, no later save can be resumed."""
+        if not getattr(error, "late", False):
+            return
+        saved = {path: manifest_at(path) for target in self.resumable() for path in target.places()}
+        done = {path: m["iterations_done"] for path, m in saved.items() if m and m["run"] == self.run_id}
+        last = max(done, key=done.__getitem__, default=None)
+        self.overcounted = "The GPU reported an error late, when the loop had counted batches that never trained. " + (
+            f"The last good checkpoint is {last}." if last else "The run has no good checkpoint, so start it afresh."
+        )
 
     def note_end(self) -> None:
         """Record how far this ``run()`` came, so that an older save cannot pass for its final state."""

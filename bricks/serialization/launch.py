@@ -143,6 +143,8 @@ def run_manifest(archive: Archive) -> dict[str, Any]:
     """The manifest of a file that can be resumed."""
     if archive.manifest["kind"] != "checkpoint":
         raise CheckpointError(f"{archive.name} holds only weights, so it cannot be resumed. Use load_parameters.")
+    if reason := archive.manifest.get("inexact"):
+        raise CheckpointError(f"{archive.name} cannot be resumed, though load_parameters reads it. {reason}")
     return archive.manifest
 
 

@@ -1,3 +1,10 @@
+import inspect
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 
 from bricks.compile.cuda.device import current_device
@@ -21,3 +28,17 @@ def test_gpus_equal_one_process_that_accumulates(tmp_path, ranks):
 def test_more_ranks_than_gpus_is_an_error(tmp_path, gpu):
     job = train(gpus() + 1, "on_gpus", cwd=tmp_path, backend="cuda", status=None)
     assert "Start no more ranks on a host than it has GPUs" in job.stderr
+
+
+def test_the_emulated_nccl_takes_the_arguments_of_cupys(gpu):
+    """CuPy's module imports only where NCCL is installed, so its signatures are read from its file."""
+    script = "import importlib.util as u; print(u.find_spec('cupy_backends').submodule_search_locations[0])"
+    folder = subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"PYTHONPATH": ""}, text=True)
+    (library,) = Path(folder.strip(), "cuda", "libs").glob("nccl.*.so")
+    text, nccl = library.read_bytes().decode("latin-1"), sys.modules["cupy.cuda.nccl"]
+    for name, emulated in {
+        "NcclCommunicator": nccl.NcclCommunicator,
+        "allReduce": nccl.NcclCommunicator.allReduce,
+    }.items():
+        parameters = re.search(rf"\b{name}\(([^)]+)\)", text)[1].split(", ")
+        assert [p.split()[-1] for p in parameters if "=" not in p] == list(inspect.signature(emulated).parameters)

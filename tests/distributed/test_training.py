@@ -1,18 +1,19 @@
 import numpy as np
 import pytest
+from toolz import partition_all
 
 from bricks import MainLoop, shared, tensor as T
 from bricks.algorithms import GradientDescent, UpdatesAlgorithm
 from bricks.config import available_cores
 from bricks.serialization import load_parameters
 from tests.distributed.jobs import assert_equals_one_process, mpiexec, results, train
-from tests.distributed.training import EXAMPLES
+from tests.distributed.training import EXAMPLES, stream
 
 
 @pytest.fixture(scope="module", params=[2, 3])
 def job(request, tmp_path_factory):
     folder, ranks = tmp_path_factory.mktemp("job"), request.param
-    more = ["own_rates", "finished_by_one", "refusals"] if ranks == 2 else []
+    more = ["annealed", "own_rates", "finished_by_one", "refusals"] if ranks == 2 else []
     job = train(
         ranks, "plain", "even", "accumulating", "noisy", *more, cwd=folder, backend="c" if ranks == 3 else "numpy"
     )
@@ -66,6 +67,20 @@ def test_changes_that_an_idle_rank_missed_reach_it(job):
 
 
 @two_ranks
+def test_updates_that_need_no_batch_happen_on_an_idle_rank(job):
+    data, w, scale, history = stream(), np.ones(3), 1.0, []
+    for _ in range(2):
+        for pair in partition_all(2, data.get_epoch_iterator(as_dict=True)):
+            x, y = (np.concatenate([batch[name] for batch in pair]) for name in ("x", "mask"))
+            w, scale = w - 0.1 * 2 * scale * (scale * x @ w - y) @ x / len(x), 0.5 * scale
+            history.append(w)
+    for found in job.results:
+        assert found["annealed"]["scale"] == scale
+        np.testing.assert_allclose(found["annealed"]["w"], w, atol=1e-5)
+        np.testing.assert_allclose(found["annealed"]["average"], np.mean(history, 0), atol=1e-5)
+
+
+@two_ranks
 def test_one_rank_can_finish_the_run(job):
     assert [found["finished_by_one"]["status"]["iterations_done"] for found in job.results] == [2, 2]
 
@@ -76,6 +91,7 @@ def test_one_rank_can_finish_the_run(job):
     [
         ("model", "/first.W is (3, 6) float32, and on rank 0 (3, 5) float32"),
         ("data", "the sample of 'x' holds other values"),
+        ("length", "ends sooner on some ranks"),
         ("extensions", "'Checkpoint'"),
         ("parameters", "no longer have one value on all ranks"),
     ],

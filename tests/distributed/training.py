@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from bricks import MainLoop, Model, config, tensor as T
-from bricks.algorithms import Adam, CompositeRule, GradientDescent, Momentum, StepClipping
+from bricks import MainLoop, Model, config, shared, tensor as T
+from bricks.algorithms import Adam, CompositeRule, GradientDescent, Momentum, RemoveNotFinite, Scale, StepClipping
 from bricks.core import Constant, IsotropicGaussian
 from bricks.data import DataStream, IndexableDataset, SequentialScheme, ShuffledScheme
 from bricks.extensions import (
@@ -18,6 +18,7 @@ from bricks.extensions import (
     DataStreamMonitoring,
     FinishAfter,
     MonitoredQuantity,
+    ParameterAveraging,
     Printing,
     SharedVariableModifier,
     TrainingDataMonitoring,
@@ -168,6 +169,19 @@ def noisy():
     return result
 
 
+def annealed():
+    """An average, and a scale that the cost reads and the step moves."""
+    w, scale, x, mask = shared(np.ones(3, "float32"), "w"), shared(1.0, "scale"), T.matrix("x"), T.vector("mask")
+    cost = ((scale * x @ w - mask) ** 2).mean()
+    rule = CompositeRule([RemoveNotFinite(), Scale(0.1)])
+    algorithm = GradientDescent(cost=cost, parameters=[w], step_rule=rule, on_unused_sources="ignore")
+    algorithm.add_updates([(scale, 0.5 * scale)])
+    averaging = ParameterAveraging([w])
+    extensions = [averaging, FinishAfter(after_n_minutes=60, after_n_epochs=2)]
+    MainLoop(algorithm, stream(), extensions=extensions, distributed=True).run()
+    return {"w": w.get_value(), "scale": scale.get_value(), "average": averaging.averages[w].get_value()}
+
+
 def own_rates():
     """Extensions that a rank without a batch skips change the rate and a parameter."""
 
@@ -193,6 +207,7 @@ def refusals():
     return {
         "model": refusal(build(width=5 + RANK)),
         "data": refusal(build(data=stream(seed=RANK))),
+        "length": refusal(build(data=(batch for batch in [*stream().get_epoch_iterator(as_dict=True)][RANK:]))),
         "extensions": refusal(build(more=[Checkpoint("refused.bricks")][RANK:])),
         "parameters": refusal(build(data=stream(24), more=[At(1, meddle)])),
     }

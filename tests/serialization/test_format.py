@@ -49,11 +49,11 @@ def test_the_file_resumes_to_the_end_that_an_unbroken_run_reaches(tmp_path):
     assert records(load_log(ours)) == {n: pytest.approx(row, rel=1e-5) for n, row in records(load_log(theirs)).items()}
 
 
-def test_a_file_of_several_processes_gives_its_weights_and_log_but_is_not_resumed_as_one(tmp_path, capsys):
+def test_a_file_of_several_processes_gives_its_weights_and_log_and_resumes_as_one(tmp_path, capsys):
     with zipfile.ZipFile(FILE) as one, zipfile.ZipFile(path := tmp_path / "two.bricks", "w") as two:
         for name in one.namelist():
             two.writestr(name, one.read(name).replace(b'"ranks": 1', b'"later": 0, "ranks": 2'))
         two.writestr("ranks/1/state.json", one.read("state.json"))
     np.testing.assert_equal(load_parameters(path), load_parameters(FILE))
     assert load_log(path) == load_log(FILE)
-    assert main(["resume", str(path)]) == 1 and "several processes" in capsys.readouterr().err
+    assert main(["resume", str(path)]) == 0 and "saved by 2 ranks" in capsys.readouterr().err
