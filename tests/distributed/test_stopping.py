@@ -29,10 +29,10 @@ def assert_resumes_exactly(folder, unbroken):
 
 # At iteration 4, the last of an epoch, rank 1 has no batch.
 @pytest.mark.parametrize(
-    ("fault", "done"), [("1:SIGTERM:5", 5), ("all:SIGTERM:3", 3), ("0:SIGTERM:4", 4), ("validation", 4)]
+    ("fault", "done"), [("1:SIGTERM:5", 5), ("all:SIGTERM:3", 3), ("0:SIGUSR1:4", 4), ("validation", 4)]
 )
-def test_sigterm_gives_one_checkpoint_that_resumes_exactly(tmp_path, unbroken, fault, done):
-    job = train(2, "saving", cwd=tmp_path, status=143, FAULT=fault)
+def test_a_signal_gives_one_checkpoint_that_resumes_exactly(tmp_path, unbroken, fault, done):
+    job = train(2, "saving", cwd=tmp_path, status=138 if "USR1" in fault else 143, FAULT=fault)
     assert job.stderr.count("Continue with: mpiexec -n 2 bricks resume") == 1
     assert sorted(path.name for path in tmp_path.iterdir()) == ["run.bricks", "run.bricks.previous"]
     assert load_log(tmp_path / "run.bricks").status["iterations_done"] == done

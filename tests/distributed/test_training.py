@@ -13,7 +13,7 @@ from tests.distributed.training import EXAMPLES, stream
 @pytest.fixture(scope="module", params=[2, 3])
 def job(request, tmp_path_factory):
     folder, ranks = tmp_path_factory.mktemp("job"), request.param
-    more = ["annealed", "own_rates", "finished_by_one", "refusals"] if ranks == 2 else []
+    more = ["best_then_more", "annealed", "own_rates", "finished_by_one", "refusals"] if ranks == 2 else []
     job = train(
         ranks, "plain", "even", "accumulating", "noisy", *more, cwd=folder, backend="c" if ranks == 3 else "numpy"
     )
@@ -78,6 +78,15 @@ def test_updates_that_need_no_batch_happen_on_an_idle_rank(job):
         assert found["annealed"]["scale"] == scale
         np.testing.assert_allclose(found["annealed"]["w"], w, atol=1e-5)
         np.testing.assert_allclose(found["annealed"]["average"], np.mean(history, 0), atol=1e-5)
+
+
+@two_ranks
+def test_the_best_model_is_saved_by_one_rank_and_loaded_by_all(job):
+    assert not (job.folder / "best1.bricks").exists()
+    for found in (found["best_then_more"] for found in job.results):
+        assert found["status"]["epochs_done"] == 3
+        assert found["loaded"] == min(row["valid_cost"] for row in found["epochs"][1:])
+        np.testing.assert_equal(load_parameters(job.folder / "weights.bricks"), found["parameters"])
 
 
 @two_ranks

@@ -16,10 +16,13 @@ from bricks.data import DataStream, IndexableDataset, SequentialScheme, Shuffled
 from bricks.extensions import (
     Checkpoint,
     DataStreamMonitoring,
+    EarlyStopping,
     FinishAfter,
+    Load,
     MonitoredQuantity,
     ParameterAveraging,
     Printing,
+    ProgressBar,
     SharedVariableModifier,
     TrainingDataMonitoring,
     TrainingExtension,
@@ -191,6 +194,16 @@ def own_rates():
 
     last = -(-7 // build().ranks)
     return outcome(build(more=[At(last, meddle)]))
+
+
+def best_then_more():
+    """A best file, a second run() with a later limit, and a new loop that loads from it."""
+    stopping = EarlyStopping("valid_cost", checkpoint_filename=f"best{RANK}.bricks", epochs=9)
+    loop = build(more=[stopping, ProgressBar(), Checkpoint("weights.bricks", weights_only=True)])
+    loop.run()
+    loop.extensions.append(FinishAfter(after_n_epochs=3))
+    found = outcome(loop)
+    return found | {"loaded": outcome(build(seed=9, more=[Load("best0.bricks")]))["epochs"][0]["valid_cost"]}
 
 
 def finished_by_one():
