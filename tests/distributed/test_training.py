@@ -13,10 +13,8 @@ from tests.distributed.training import EXAMPLES, stream
 @pytest.fixture(scope="module", params=[2, 3])
 def job(request, tmp_path_factory):
     folder, ranks = tmp_path_factory.mktemp("job"), request.param
-    more = ["best_then_more", "annealed", "own_rates", "finished_by_one", "refusals"] if ranks == 2 else []
-    job = train(
-        ranks, "plain", "even", "accumulating", "noisy", *more, cwd=folder, backend="c" if ranks == 3 else "numpy"
-    )
+    more = ["compiled", "best_then_more", "annealed", "own_rates", "finished_by_one", "refusals"] if ranks == 2 else []
+    job = train(ranks, "plain", "even", "accumulating", "noisy", *more, cwd=folder)
     job.folder, job.ranks, job.results = folder, ranks, results(folder, ranks)
     return job
 
@@ -28,6 +26,11 @@ def test_ranks_equal_one_process_that_accumulates(job):
     for found in job.results:
         assert_equals_one_process(found["plain"], accumulate=job.ranks)
         assert_equals_one_process(found["even"], accumulate=job.ranks, examples=24)
+
+
+@two_ranks
+def test_compiled_ranks_equal_one_process_that_accumulates(job):
+    assert_equals_one_process(job.results[1]["compiled"], accumulate=2)
 
 
 def test_ranks_that_accumulate_equal_one_process_that_accumulates_more(job):

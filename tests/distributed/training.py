@@ -150,6 +150,11 @@ def plain():
     return outcome(build(seed=1 + RANK))
 
 
+def compiled():
+    with config.override(backend="c"):
+        return plain()
+
+
 def even():
     return outcome(build(data=stream(24)))
 
