@@ -12,7 +12,7 @@ from bricks.core import (
     lazy,
     shared_floatx_zeros,
 )
-from bricks.nn import MLP, Convolutional, ConvolutionalSequence, Linear
+from bricks.nn import MLP, Convolutional, ConvolutionalSequence, Linear, TrivialFeedback
 
 
 @pytest.fixture(autouse=True)
@@ -48,6 +48,11 @@ def test_an_activation_passes_the_shape_of_images_on():
     sequence = ConvolutionalSequence([Convolutional((3, 3), 4), Cube()], num_channels=1, image_size=(8, 8))
     sequence.initialize()
     assert sequence.get_dim("output") == (4, 6, 6)
+
+
+def test_trivial_feedback_is_the_outputs():
+    brick = TrivialFeedback(2)
+    assert brick.get_dim("feedback") == 2 and brick.feedback(T.constant([[3.0, 4.0]])).eval().tolist() == [[3, 4]]
 
 
 def test_an_initialiser_of_ones_own_fills_the_weights():

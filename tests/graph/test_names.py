@@ -48,6 +48,11 @@ def test_an_operators_function_agrees_with_numpy(ours, theirs):
     np.testing.assert_allclose(ours(T.constant(a), T.constant(b)).eval(), theirs(a, b))
 
 
+def test_nnet_softplus_agrees_with_numpy():
+    x = np.array([-800.0, 0, 800])
+    np.testing.assert_allclose(T.nnet.softplus(T.constant(x)).eval(), np.logaddexp(0, x))
+
+
 def found(role, variables):
     return set(VariableFilter(roles=[role])(variables))
 
