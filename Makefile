@@ -8,9 +8,10 @@ CUDA_TESTS := tests/cuda tests/compile/test_images.py tests/compile/test_random_
 	tests/debugging/test_nans.py tests/debugging/test_prints.py \
 	$(addprefix tests/graph/test_,$(addsuffix .py,convolution elementwise ifelse indexing numbers random scan))
 EMULATED := BRICKS_BACKEND=cuda PYTHONPATH=$(CURDIR):$(CURDIR)/tests/cuda/emulator/startup
+INSTALL_PYTHON ?= $(BIN)/python
 REPORT ?= build/gpu-report.md
 
-.PHONY: demo test test-cuda gpu-check lint bench
+.PHONY: demo test test-cuda test-install gpu-check lint bench
 
 demo: $(VENV)/.examples
 	mkdir -p build
@@ -19,8 +20,12 @@ demo: $(VENV)/.examples
 test: $(VENV)/.test
 	$(BIN)/pytest -q -n auto
 
-test-cuda: $(VENV)/.test-cuda
+test-cuda: $(VENV)/.test $(VENV)/.test-cuda
 	$(EMULATED) $(BIN)/pytest -q -n auto $(CUDA_TESTS)
+
+# This installs the package into fresh environments of INSTALL_PYTHON, so it needs a package index.
+test-install: $(VENV)/.test $(VENV)/.ziglang
+	INSTALL_PYTHON="$(INSTALL_PYTHON)" $(BIN)/pytest -q -n auto --dist loadfile tests/install
 
 # This uses the Python that is there, so that it needs no network.
 gpu-check:

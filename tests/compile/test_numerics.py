@@ -63,14 +63,18 @@ FUNCTIONS = {
 
 
 def check_functions(dtype):
-    x, rng, limits = T.vector("x", dtype), np.random.default_rng(0), np.finfo(dtype)
+    x = T.vector("x", dtype)
+    compare_functions(function([x], [symbolic(x) for symbolic in FUNCTIONS], backend="c"), dtype)
+
+
+def compare_functions(compute, dtype):
+    rng, limits = np.random.default_rng(0), np.finfo(dtype)
     magnitudes = np.exp(rng.uniform(np.log(limits.tiny) + 2, np.log(limits.max) - 1, 20_000))
     special = [0, -0.0, 1, -1, np.inf, -np.inf, np.nan, limits.max, limits.min, 88.7, 89, 709.7, 710, -104, -746]
     values = np.concatenate(
         [rng.uniform(-20, 20, 20_000), rng.uniform(-800, 800, 5000), magnitudes, -magnitudes, special]
     ).astype(dtype)
-    results = function([x], [symbolic(x) for symbolic in FUNCTIONS], backend="c")(values)
-    for (symbolic, reference), result in zip(FUNCTIONS.items(), results, strict=True):
+    for (symbolic, reference), result in zip(FUNCTIONS.items(), compute(values), strict=True):
         with np.errstate(all="ignore"):
             expected = reference(values.astype("float64")).astype(dtype)
         np.testing.assert_allclose(result, expected, 4 * limits.eps, 4 * limits.tiny, err_msg=symbolic.__name__)

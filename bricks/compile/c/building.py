@@ -13,8 +13,6 @@ from bricks.config import available_cores
 from ..cache import Entry
 from .toolchain import Toolchain, current_toolchain
 
-_LINK = ["-shared", "-lm", "-pthread", *(["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else [])]
-
 
 class Recipe(NamedTuple):
     """A library: ``key`` stands for all that it holds, and ``sources`` are its files."""
@@ -37,6 +35,8 @@ def libraries(recipes: Sequence[Recipe]) -> list[Path]:
 def _build(recipes: dict[str, Recipe], entries: dict[str, Entry], toolchain: Toolchain) -> dict[str, Path]:
     from concurrent.futures import ThreadPoolExecutor
 
+    # The runtime's calls into CPython are resolved when it is loaded, which macOS allows only if asked.
+    link = ["-shared", "-lm", "-pthread", *(["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else [])]
     built, folders, jobs = {}, {}, {}
     with ExitStack() as cleanup, ThreadPoolExecutor(available_cores()) as pool:
         for key, recipe in recipes.items():
@@ -48,6 +48,6 @@ def _build(recipes: dict[str, Recipe], entries: dict[str, Entry], toolchain: Too
         for key, compiles in jobs.items():
             for job in compiles:
                 job.result()
-            toolchain.run([*(f"{part}.o" for part in range(len(compiles))), *_LINK, "-o", "library"], folders[key])
+            toolchain.run([*(f"{part}.o" for part in range(len(compiles))), *link, "-o", "library"], folders[key])
             built[key] = entries[key].publish(folders[key] / "library")
     return built

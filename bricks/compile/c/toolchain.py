@@ -58,11 +58,20 @@ def processor_flags() -> list[str]:
     return _AVX2 if "X86_V3" in found or found >= {"AVX2", "FMA3"} else []
 
 
+def _is_placeholder(path: str) -> bool:
+    """macOS has a cc, a gcc and a clang that only offer to install the real ones, until those are there."""
+    if sys.platform != "darwin" or os.path.dirname(path) != "/usr/bin":
+        return False
+    import subprocess
+
+    return subprocess.run(["/usr/bin/xcode-select", "--print-path"], capture_output=True).returncode != 0
+
+
 def _find_compiler(chosen: str) -> tuple[list[str], str]:
     """The command, and the file whose replacement means another compiler."""
     for candidate in [chosen] if chosen else ["cc", "gcc", "clang"]:
         program, *arguments = shlex.split(candidate)
-        if path := shutil.which(program):
+        if (path := shutil.which(program)) and (chosen or not _is_placeholder(path)):
             return [os.path.abspath(path), *arguments], os.path.realpath(path)
     if chosen:
         raise CompilerError(f"BRICKS_CC is {chosen!r}, but there is no such program.")
