@@ -1,5 +1,7 @@
 """Training algorithms, and the step rules that turn gradients into updates."""
 
+from bricks.graph.counts import per_batch
+
 from . import schedules
 from .adam import Adam, AdamW
 from .adaptive import AdaDelta, AdaGrad, BasicRMSProp, RMSProp, RProp
@@ -44,6 +46,7 @@ __all__ = [
     "buffer_for",
     "hyperparameter",
     "l1_penalty",
+    "per_batch",
     "publish",
     "schedules",
     "weight_decay",

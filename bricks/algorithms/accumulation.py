@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 
 from bricks import tensor as T
 from bricks.graph import SharedVariable, Variable
+from bricks.graph.counts import SUMMED
 from bricks.graph.traversal import transform
 
 from .base import Updates
@@ -19,26 +21,38 @@ def add_mean(gradients: Steps, parameter: SharedVariable, total: Variable, weigh
     gradients[parameter] = gradients[parameter] + mean if parameter in gradients else mean
 
 
+def all_finite(tensors: Iterable[Variable]) -> Variable:
+    return T.all(T.stack([T.all(T.isfinite(x)) for x in tensors]))
+
+
 class Accumulation:
     """The running sums of each term's counts, and of its gradients times those counts.
 
     ``sums`` maps each store to its value with the current batch added. ``addends`` has what the batch adds, which
     adds up over processes too. ``gradients`` are the means so far, and ``due`` says whether a group is complete.
+    With ``tolerant``, a batch that is not ``finite`` adds nothing.
     """
 
-    def __init__(self, terms: Sequence[GradientTerm], batches: int) -> None:
+    def __init__(self, terms: Sequence[GradientTerm], batches: int, tolerant: bool = False) -> None:
         self.pending = counter("accumulated_batches")
         self.sums: dict[SharedVariable, Variable] = {self.pending: self.pending + 1}
         self.due = self.sums[self.pending] >= batches
         self.addends: dict[SharedVariable, Variable] = {}
         self.gradients: Steps = {}
-        for gradients, count in terms:
-            weight = self._add(counter("accumulated_count", "float64"), T.constant(1) if count is None else count)
-            for parameter, gradient in gradients.items():
-                total = self._add(buffer_for(parameter, "accumulated"), as_total(gradient, count))
-                add_mean(self.gradients, parameter, total, weight)
+        totals = [({p: as_total(g, count) for p, g in gradients.items()}, count) for gradients, count in terms]
+        self.finite, self._tolerant = all_finite(x for own, _ in totals for x in own.values()), tolerant
+        for own, count in totals:
+            weight: Variable = T.constant(1.0, dtype="float64")
+            if count is not SUMMED:
+                weight = self._add(counter("accumulated_count", "float64"), T.constant(1) if count is None else count)
+            for parameter, total in own.items():
+                add_mean(self.gradients, parameter, self._add(buffer_for(parameter, "accumulated"), total), weight)
+        if tolerant:  # A group with no good batch is for the step rule to deal with.
+            good = self._add(counter("accumulated_finite"), T.constant(1))
+            self.gradients = {p: T.switch(good > 0, gradient, math.nan) for p, gradient in self.gradients.items()}
 
     def _add(self, store: SharedVariable, value: Variable) -> Variable:
+        value = T.switch(self.finite, value, 0) if self._tolerant else value
         self.addends[store], self.sums[store] = value, store + value
         return self.sums[store]
 

@@ -7,11 +7,15 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
+import numpy as np
+
 from bricks import tensor as T
 from bricks.compile import function
-from bricks.core import is_maintained
-from bricks.graph import PARAMETER, ComputationGraph, SharedVariable, Variable, has_roles
+from bricks.core import is_maintained, parameter_path
+from bricks.core.freezing import Freezing
+from bricks.graph import PARAMETER, ComputationGraph, RangeError, SharedVariable, Variable, get_brick, has_roles
 from bricks.graph.elementwise import promoted
+from bricks.serialization.messages import notify
 
 from .feeding import Feed, checked_policy
 from .state import state_by_key
@@ -20,6 +24,7 @@ Updates = list[tuple[SharedVariable, Variable]]
 #: Makes further updates from the new values of the parameters.
 Follower = Callable[[dict[SharedVariable, Variable]], Updates]
 _STALE = -1
+NOT_FINITE = "The cost is NaN or infinite."
 
 
 def as_updates(updates: Any) -> Updates:
@@ -35,6 +40,16 @@ def as_updates(updates: Any) -> Updates:
 def only_if(condition: Variable, updates: Updates) -> Updates:
     """Updates that change nothing unless a scalar is true."""
     return [(target, T.switch(condition, value, target)) for target, value in updates]
+
+
+def report_stale(statistics: Iterable[SharedVariable], updates: Updates) -> None:
+    """Give notice of the running statistics that training neither uses nor updates."""
+    updated = dict(updates)
+    if paths := sorted({get_brick(x).path for x in statistics if x not in updated}):
+        notify(
+            f"This algorithm does not train {', '.join(paths)}. It normalises by each batch there, but leaves the "
+            "running statistics that inference uses. Unless another algorithm trains that part, freeze() it first."
+        )
 
 
 class TrainingAlgorithm(ABC):
@@ -69,7 +84,7 @@ class UpdatesAlgorithm(TrainingAlgorithm):
 
     unsaved_attributes: tuple[str, ...] = (
         *("updates", "parameters", "inputs", "function", "function_kwargs"),
-        *("carried", "observers", "_feed", "_select", "_source_count"),
+        *("carried", "observers", "_feed", "_select", "_source_count", "freezing", "unmaintained"),
     )
 
     def __init__(
@@ -91,6 +106,9 @@ class UpdatesAlgorithm(TrainingAlgorithm):
         self._source_count = _STALE
         pairs = as_updates(updates)
         self.parameters = [x for x, _ in pairs if has_roles(x, [PARAMETER])] if parameters is None else [*parameters]
+        self.freezing = Freezing([value for _, value in pairs])
+        #: The running statistics of bricks that are neither trained nor frozen.
+        self.unmaintained: list[SharedVariable] = []
         self.add_updates(pairs)
 
     def add_updates(self, updates: Any) -> None:
@@ -112,6 +130,8 @@ class UpdatesAlgorithm(TrainingAlgorithm):
             if target not in present and is_maintained(target, trained):
                 self.updates.append(self._carry(target, value))
                 self.carried.add(target)
+            elif target not in present and not self.freezing.frozen.get(get_brick(target), True):
+                self.unmaintained.append(target)
         self._source_count = _STALE
 
     def _carry(self, target: SharedVariable, value: Variable) -> tuple[SharedVariable, Variable]:
@@ -146,7 +166,10 @@ class UpdatesAlgorithm(TrainingAlgorithm):
         """Compile the step, which is then ``self.function``."""
         feed = Feed([*(value for _, value in self.updates), *self._read()])
         options: dict[str, Any] = {"name": "step", "training": True, "on_unused_input": "ignore"} | self.function_kwargs
-        self.function = self._compile(feed.inputs, options)
+        self.freezing.require_heeded()
+        report_stale(self.unmaintained, self.updates)
+        with self.freezing.applied():
+            self.function = self._compile(feed.inputs, options)
         self.inputs, self._feed, self._select = feed.inputs, feed, feed.select
         self._source_count = len(set(feed.names))
 
@@ -162,10 +185,26 @@ class UpdatesAlgorithm(TrainingAlgorithm):
         except (LookupError, TypeError):
             self._feed.check(batch)
             raise
-        if observed := self.function(*arguments):
+        self.freezing.require_heeded()
+        try:
+            observed = self.function(*arguments)
+        except RangeError as error:
+            if NOT_FINITE in str(error):
+                self._blame_earlier_step()
+            raise
+        if observed:
             values = iter(observed)
             for callback, variables in self.observers.items():
                 callback(*islice(values, len(variables)))
+
+    def _blame_earlier_step(self) -> None:
+        trained = [x for x, _ in self.updates if x in self.parameters or has_roles(x, [PARAMETER])]
+        if spoilt := [parameter_path(x) or repr(x) for x in trained if not np.isfinite(x.get_value(borrow=True)).all()]:
+            raise RangeError(
+                f"{NOT_FINITE} So is {', '.join(spoilt)}, since before this batch. An earlier step had a finite cost "
+                "but not a finite gradient or update, as for a square root or a norm at 0. Add an epsilon there, lower "
+                "the learning rate, or add RemoveNotFinite() to the step rule. The last checkpoint stays as it is."
+            )
 
     def _admit(self, batch: Mapping[str, Any]) -> None:
         if self._source_count == _STALE:

@@ -32,7 +32,8 @@ class StepClipping(StepRule):
     def compute_steps(self, previous_steps: Mapping[SharedVariable, Variable]) -> tuple[Steps, Updates]:
         if self.threshold is None:
             return dict(previous_steps), []
-        norm = total_norm(previous_steps.values())
+        # In float32, the square of an exploding gradient overflows, and the step would be zero.
+        norm = total_norm(step.astype("float64") for step in previous_steps.values())
         factor = T.switch(norm <= self.threshold, 1, self.threshold / norm)
         return {parameter: factor.astype(step.dtype) * step for parameter, step in previous_steps.items()}, []
 

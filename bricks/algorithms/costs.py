@@ -86,6 +86,7 @@ def _as_term(term: Any) -> CostTerm:
 
 
 def _penalty(name: str, size: Callable[[Variable], Variable], source: Any, roles: Iterable[Role]) -> Variable:
+    source = source.values() if isinstance(source, Mapping) else source
     variables = ComputationGraph(source).shared_variables if isinstance(source, Variable) else list(source)
     wanted = as_roles(roles)
     if not (chosen := [x for x in variables if not x.owner and has_roles(x, wanted)]):
@@ -94,7 +95,7 @@ def _penalty(name: str, size: Callable[[Variable], Variable], source: Any, roles
 
 
 def weight_decay(source: Any, roles: Iterable[Role] = (WEIGHT,)) -> Variable:
-    """The sum of squares of the parameters with one of these roles, from a cost, a ``Model`` or a list.
+    """The sum of squares of the parameters with one of these roles, from a cost, a ``Model``, a list or a dictionary.
 
     >>> from bricks.nn import Linear
     >>> error = Linear(3, 1).apply(T.matrix("x")).mean().copy("error")

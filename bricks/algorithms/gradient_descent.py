@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import difflib
 import functools
+import inspect
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from bricks import tensor as T
 from bricks.compile import function
 from bricks.graph import ALGORITHM_BUFFER, RANDOM_STATE, SharedVariable, Variable, has_roles
+from bricks.graph.counts import SUMMED, per_batch
 from bricks.graph.gradient import as_variables
 from bricks.graph.leaves import is_input
 
-from .accumulation import Accumulation, add_mean
+from .accumulation import Accumulation, add_mean, all_finite
 from .base import _STALE, Follower, Updates, UpdatesAlgorithm, as_updates, only_if
 from .channels import published
 from .clipping import total_norm
@@ -20,13 +23,23 @@ from .costs import SumOfCosts
 from .feeding import Feed, reachable_leaves
 from .objective import Objective, as_total, names_of
 from .replica import Message, Replica, depending
-from .rules import Scale, StepRule, Steps, checked_count, counter, if_finite, require_rule
+from .rules import Scale, StepRule, Steps, checked_count, copes_with_not_finite, counter, if_finite, require_rule
 from .scalers import find_scalers, scaled
 
 
 def _varies(value: Variable) -> bool:
     """Whether a batch or a random number enters."""
     return any(is_input(x) or has_roles(x, [RANDOM_STATE]) for x in reachable_leaves([value]))
+
+
+def _check_keywords(given: Iterable[str]) -> None:
+    known = [name for kind in (GradientDescent, UpdatesAlgorithm) for name in inspect.signature(kind).parameters]
+    for name in given:
+        if name in ("learning_rate", "lr"):
+            raise TypeError(f"{name} belongs to the step rule, as in step_rule=Scale(0.1) or Adam(0.001).")
+        if name not in known:
+            hint = "".join(f" Did you mean {x}?" for x in difflib.get_close_matches(name, known, n=1))
+            raise TypeError(f"GradientDescent has no argument {name}.{hint}")
 
 
 class Descent(UpdatesAlgorithm):
@@ -89,6 +102,7 @@ class GradientDescent(Descent):
         accumulate: int = 1,
         **kwargs: Any,
     ) -> None:
+        _check_keywords(kwargs)
         self.step_rule = Scale() if step_rule is None else require_rule(step_rule)
         objective = Objective(cost, parameters, gradients, known_grads, consider_constant)
         self._objective, self._accumulation = objective, None
@@ -96,8 +110,10 @@ class GradientDescent(Descent):
         self.gradients = {
             p: gradient if gradient.owner else gradient.copy() for p, gradient in objective.gradients.items()
         }
+        self._tolerant = all(copes_with_not_finite(self.step_rule, p) for p in objective.parameters)
         if checked_count("accumulate", accumulate) > 1:
-            self._accumulation = Accumulation(objective.gradient_terms(), accumulate)
+            objective.require_divisible("With accumulate=")
+            self._accumulation = Accumulation(objective.gradient_terms(), accumulate, self._tolerant)
             self.gradients = {p: self._accumulation.gradients.get(p, p.zeros_like()) for p in objective.parameters}
         rule = scaled(self.step_rule, find_scalers(objective.parameters, lr_scalers))
         steps, rule_updates = rule.compute_steps(dict(self.gradients))
@@ -106,7 +122,6 @@ class GradientDescent(Descent):
         self.steps: dict[SharedVariable, Variable] = {p: T.as_tensor_variable(steps[p]) for p in self.gradients}
         self.step_rule_updates = as_updates(rule_updates)
 
-        self._tolerant = getattr(self.step_rule, "handles_not_finite", False)
         #: The updates that wait for a complete group of batches.
         self._moves: dict[SharedVariable, Variable] = {}
         self._flush: Callable[[], Any] | None = None
@@ -140,11 +155,14 @@ class GradientDescent(Descent):
         if self._accumulation and self._accumulation.pending.get_value():
             if self._flush is None:
                 options: dict[str, Any] = {"name": "flush", "training": True} | self.function_kwargs
-                self._flush = function([], updates=self._flushing(), **options)
+                with self.freezing.applied():
+                    self._flush = function([], updates=self._flushing(), **options)
             self._flush()
 
     def distribute(self, team: Any) -> None:
         """From now on, make each update from the batches of all ranks of a team; or with None, from one batch."""
+        if team is not None:
+            self._objective.require_divisible("In a distributed run")
         if team is not self._team:
             self._team, self._source_count = team, _STALE
 
@@ -167,7 +185,9 @@ class GradientDescent(Descent):
             }
         means: Steps = {}
         for gradients, count in self._objective.gradient_terms():
-            weight = message.total(T.constant(1) if count is None else count)
+            weight: Variable = T.constant(1.0, dtype="float64")
+            if count is not SUMMED:
+                weight = message.total(T.constant(1) if count is None else count)
             for parameter, gradient in gradients.items():
                 add_mean(means, parameter, message.total(as_total(gradient, count), parameter), weight)
         return {gradient: means.get(p, p.zeros_like()) for p, gradient in self.gradients.items()}
@@ -204,7 +224,7 @@ class GradientDescent(Descent):
 
     def _per_update(self, variable: Variable, name: str | None) -> Variable:
         """A channel to which only the batches that make an update count."""
-        channel = variable.copy(name)
+        channel = per_batch(variable).copy(name)
         if self._accumulation:
             channel.tag.counts_if = self._accumulation.due
         return channel
@@ -218,6 +238,12 @@ class GradientDescent(Descent):
     def total_step_norm(self) -> Variable:
         """The Euclidean norm of all steps together, to monitor."""
         return self._per_update(total_norm(self.steps.values()), "total_step_norm")
+
+    @functools.cached_property
+    def not_finite(self) -> Variable:
+        """1 if a gradient is NaN or infinite, and else 0. Monitored, it is the share of batches that were skipped."""
+        finite = self._accumulation.finite if self._accumulation else all_finite(self.gradients.values())
+        return per_batch((~finite).astype("float64")).copy("not_finite")
 
     @functools.cached_property
     def channels(self) -> list[Variable]:

@@ -4,14 +4,28 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple, cast
 
 import numpy as np
+from toolz import groupby
 
 from bricks import tensor as T
 from bricks.compile import function
-from bricks.graph import RangeError, SharedVariable, Variable
+from bricks.graph import (
+    BATCH_NORM_POPULATION_STATISTICS,
+    BATCH_NORM_POPULATION_STDEV,
+    ComputationGraph,
+    RangeError,
+    SharedVariable,
+    Variable,
+    get_batch_normalization_updates,
+    get_brick,
+    has_roles,
+)
+from bricks.graph.counts import SUMMED
+from bricks.graph.gradient import as_variables
 
 from .costs import SumOfCosts
 from .feeding import Feed
@@ -78,7 +92,7 @@ class _Means:
     """Compiled groups of means. A call gives each over all batches, weighed by its group's count."""
 
     def __init__(self, groups: list[tuple[list[Variable], Variable | None]], options: Mapping[str, Any]) -> None:
-        self.sizes = [len(means) for means, _ in groups]
+        self.sizes = [(len(means), count is SUMMED) for means, count in groups]
         outputs: list[Variable] = []
         for means, count in groups:
             outputs += [T.constant(1) if count is None else count, *(as_total(mean, count) for mean in means)]
@@ -94,10 +108,14 @@ class _Means:
         if totals is None:
             raise ValueError("The stream has no batches to minimise the cost over. Check that it is not empty.")
         remaining, means = iter(totals), []
-        for size in self.sizes:
+        for size, summed in self.sizes:
             count = next(remaining)
-            means += [total / (count or 1) for total in islice(remaining, size)]
+            means += [total if summed else total / (count or 1) for total in islice(remaining, size)]
         return means
+
+
+def _is_deviation(statistic: Variable) -> bool:
+    return has_roles(statistic, [BATCH_NORM_POPULATION_STDEV])
 
 
 class BatchGradientDescent(Descent):
@@ -114,7 +132,7 @@ class BatchGradientDescent(Descent):
     (True, array([3., 4.]))
     """
 
-    unsaved_attributes = ("_objective", "_scalers", "_projections", "_compiled", "_sizes", "_owners")
+    unsaved_attributes = ("_objective", "_scalers", "_projections", "_compiled", "_sizes", "_owners", "_estimates")
 
     def __init__(
         self,
@@ -152,9 +170,23 @@ class BatchGradientDescent(Descent):
     def _read(self) -> list[Variable]:
         return [*self.gradients.values(), *self._scalers, *(new for _, new in self._projections), *super()._read()]
 
+    def _options(self) -> dict[str, Any]:
+        return {"training": True, "no_default_updates": True} | self.function_kwargs
+
+    @cached_property
+    def _estimates(self) -> tuple[list[SharedVariable], _Means] | None:
+        """The running statistics that this algorithm keeps, and the data's estimates of them, deviations squared."""
+        kept = [x for x in self.carried if has_roles(x, [BATCH_NORM_POPULATION_STATISTICS])]
+        if not (kept := [x for x in kept if not self.freezing.frozen.get(get_brick(x))]):
+            return None
+        pairs = get_batch_normalization_updates(ComputationGraph(as_variables(self.cost)), allow_duplicates=True)
+        found = groupby(0, [(x, T.sqr(y) if _is_deviation(x) else y) for x, y in pairs if x in kept])
+        means = [T.stack([y for _, y in group]).mean(0) for group in found.values()]
+        return list(found), _Means([(means, self._objective.examples())], self._options())
+
     def _functions(self) -> tuple[_Means, _Means, Callable[[], Any], Callable[[], Any]]:
         if self._compiled is None:
-            options: dict[str, Any] = {"training": True, "no_default_updates": True} | self.function_kwargs
+            options = self._options()
             terms = self._objective.gradient_terms()
             self._owners = [self.parameters.index(p) for gradients, _ in terms for p in gradients]
             self._compiled = (
@@ -168,13 +200,30 @@ class BatchGradientDescent(Descent):
     def process_batch(self, batch: Mapping[str, Any]) -> None:
         """Minimise the cost on this batch."""
         self._admit(batch)
-        self.minimize(batch)
+        self._search(lambda: [batch])
         super().process_batch(batch)
 
     def minimize(self, data: Any = None) -> Minimum:
-        """Minimise the cost on a batch, or over a whole data stream, whose epochs must all hold the same examples."""
+        """Minimise the cost on a batch, or over a whole data stream, whose epochs must all hold the same examples.
+
+        Batch normalisation's running statistics end up as those of this data.
+        """
         is_stream = hasattr(data, "get_epoch_iterator")
         batches: Batches = (lambda: data.get_epoch_iterator(as_dict=True)) if is_stream else lambda: [data or {}]
+        if is_stream:
+            self._objective.require_divisible("Over a stream")
+        with self.freezing.applied():
+            estimates = self._estimates
+        result = self._search(batches)
+        if estimates:
+            for statistic, value in zip(estimates[0], estimates[1](batches), strict=True):
+                statistic.set_value(np.sqrt(value) if _is_deviation(statistic) else value)
+        return result
+
+    def _search(self, batches: Batches) -> Minimum:
+        self.freezing.require_heeded()
+        with self.freezing.applied():
+            self._functions()
         for parameter in self.parameters:
             parameter.require_initialized()
         # Wherever an exception finds the search, the parameters go back to the best point so far.
@@ -214,12 +263,23 @@ class BatchGradientDescent(Descent):
                     return math.inf
             return value if math.isfinite(value) else math.inf
 
+        def slope_left() -> float:
+            """The norm of the gradient, without the part that only pushes against a constraint."""
+            if not self._projections:
+                return float(np.linalg.norm(gradient[scale > 0]))
+            self._assign(best[0] - gradient)
+            free = self._position()
+            project()
+            blocked = self._position() - free
+            self._assign(best[0])
+            return float(np.linalg.norm((gradient - blocked)[scale > 0]))
+
         project()
         costs, gradient = [float(sum(cost_terms(batches)))], self._gradient(batches)
         if not (math.isfinite(costs[0]) and np.isfinite(gradient).all()):
             raise ValueError("The cost or its gradient is NaN or infinite at the start, so nothing was changed.")
         best[0], direction, beta, fall = self._position(), -scale * gradient, 0.0, None
-        while len(costs) <= self.max_iterations and np.linalg.norm(gradient[scale > 0]) > self.tolerance:
+        while len(costs) <= self.max_iterations and slope_left() > self.tolerance:
             slope = float(gradient @ direction)
             length, cost = 0.0, costs[-1]
             if slope < 0:
@@ -242,5 +302,5 @@ class BatchGradientDescent(Descent):
             if self.conjugate and np.array_equal(free, best[0]):
                 beta = max(float((scale * gradient) @ (gradient - old) / ((scale * old) @ old)), 0.0)
             direction = beta * direction - scale * gradient
-        norm = float(np.linalg.norm(gradient[scale > 0]))
+        norm = slope_left()
         return Minimum(costs, norm, norm <= self.tolerance)

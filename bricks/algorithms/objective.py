@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -11,14 +12,16 @@ from toolz import frequencies
 
 from bricks import tensor as T
 from bricks.core import is_frozen
-from bricks.graph import PARAMETER, DisconnectedInputError, SharedVariable, Variable, grad, has_roles
-from bricks.graph.counts import Term, mean_terms
+from bricks.graph import PARAMETER, DisconnectedInputError, Node, SharedVariable, Variable, grad, has_roles
+from bricks.graph.counts import SUMMED, Term, mean_terms, sum_terms
 from bricks.graph.dtypes import FLOATS
-from bricks.graph.gradient import as_variables, fitted
+from bricks.graph.gradient import as_variables, differentiable_leaves, fitted
+from bricks.graph.identities import check_range_p
 from bricks.graph.leaves import is_input
 from bricks.graph.origin import ShapeError, current_origin
-from bricks.graph.traversal import leaves
+from bricks.graph.traversal import leaves, transform
 
+from .base import NOT_FINITE
 from .costs import SumOfCosts
 from .rules import Steps, label_of, require_among
 
@@ -32,7 +35,7 @@ class GradientTerm(NamedTuple):
 
 def as_total(mean: Variable, count: Variable | None) -> Variable:
     """A mean times its count. A batch with nothing in it has a mean of NaN, and must not spoil the others."""
-    return mean if count is None else T.switch(T.eq(count, 0), 0, mean * count.astype(mean.dtype))
+    return mean if count is None or count is SUMMED else T.switch(T.eq(count, 0), 0, mean * count.astype(mean.dtype))
 
 
 class Objective:
@@ -61,8 +64,29 @@ class Objective:
         else:
             self.gradients = _fitted(dict(gradients), parameters)
         self.parameters = list(self.gradients)
-        self.terms: list[Term] = [] if self.cost is None else mean_terms(self.cost, {*self._constants})
+        self.terms: list[Term] = []
+        self._indivisible = False
+        for term in [] if self.cost is None else mean_terms(self.cost, {*self._constants}):
+            if term.count is None:
+                split = sum_terms(term.value, {*self._constants})
+            else:  # A divisor that is itself being trained, as in the Dice loss, counts no examples.
+                split = [term] if self.gradients.keys().isdisjoint(differentiable_leaves([term.count])) else None
+            self.terms += split or [Term(term.value, None)]
+            self._indivisible |= split is None
         self._counts = [term.count for term in self.terms if term.count is not None]
+
+    def require_divisible(self, occasion: str) -> None:
+        """Raise an error unless the gradient on several batches follows from those on each."""
+        if self._indivisible and not self._supplied:
+            problem = (
+                f"{occasion}, several batches stand for one large batch. But part of this cost is neither a mean nor "
+                "a sum over examples, so its gradient on a large batch does not follow from those on small ones."
+            )
+            remedy = (
+                "Minimise a mean, such as the mean square instead of its root. To average over the batches "
+                "nonetheless, wrap that part in bricks.algorithms.per_batch()."
+            )
+            raise ValueError(current_origin().explain(problem, remedy))
 
     def gradient_terms(self) -> list[GradientTerm]:
         """The gradients in parts, so that over several batches each part is the sum of its totals over its counts."""
@@ -70,7 +94,9 @@ class Objective:
             return [GradientTerm({p: x}, count) for p, g in self.gradients.items() for x, count in mean_terms(g)]
         # A term that no data enters, such as weight decay, is the same under any weighting.
         from_data = [term for term in self.terms if any(map(is_input, leaves([term.value])))]
-        if self._supplied or self._known or len(from_data) <= 1:
+        # It would be counted once for each batch, though, if it went with a sum.
+        apart = len(self.terms) > 1 and any(count is SUMMED for count in self._counts)
+        if self._supplied or self._known or (len(from_data) <= 1 and not apart):
             return [GradientTerm(self.gradients, self._counts[0] if len(self._counts) == 1 else None)]
         parts = []
         for value, count in self.terms:
@@ -84,7 +110,8 @@ class Objective:
         """What the cost's first mean divides by; or else the length of the first input."""
         inputs = [x for x in leaves([*as_variables(self.cost), *self.gradients.values()]) if is_input(x)]
         lengths = [x.shape[0] for x in inputs if x.ndim]
-        return T.cast([*self._counts, *lengths, len(inputs[:1])][0], "float64")
+        counts = [count for count in self._counts if count is not SUMMED]
+        return T.cast([*counts, *lengths, len(inputs[:1])][0], "float64")
 
     def finite_check(self, by_term: bool = False) -> Variable:
         """A zero, which stops the step before any write unless the cost is finite. ``by_term`` lets a mean be empty."""
@@ -95,7 +122,19 @@ class Objective:
             "This batch changed nothing, and the last checkpoint stays as it is. Lower the learning rate, check the "
             "data, or add RemoveNotFinite() to the step rule to skip such batches."
         )
-        return T.check_range(T.cast(~T.isfinite(cost), "int64"), 0, 0, "The cost is NaN or infinite.", remedy)
+        return T.check_range(T.cast(~T.isfinite(cost), "int64"), 0, 0, NOT_FINITE, remedy)
+
+
+def checked_only_if(plays: Variable, value: Variable) -> Variable:
+    """``value``, with its ``finite_check`` as that of a player, which does not apply while it sits out."""
+
+    def gate(node: Node, inputs: list[Variable]) -> list[Variable] | None:
+        if node.primitive is not check_range_p or node.params["problem"] != NOT_FINITE:
+            return None
+        remedy = node.params["remedy"].replace("This batch", "This player's turn")
+        return list(node.rebuilt([T.switch(plays, inputs[0], 0), *inputs[1:]], remedy=remedy).outputs)
+
+    return transform([value], gate)[value]
 
 
 def names_of(variables: Iterable[Variable]) -> str:
@@ -108,7 +147,10 @@ def checked_parameters(parameters: Any) -> list[SharedVariable]:
         raise TypeError(f"parameters is a list. Write [{parameters!r}].")
     listed = list(parameters.values() if isinstance(parameters, Mapping) else parameters)
     if not listed:
-        raise ValueError("There are no parameters to train. Pass parameters=[...], or build the cost with bricks.")
+        raise ValueError(
+            "There are no parameters to train. Pass parameters=[...], or build the cost with bricks. "
+            "A bare shared variable is found only if it has a role: add_role(variable, PARAMETER)."
+        )
     for parameter in listed:
         if not isinstance(parameter, SharedVariable) or parameter.dtype not in FLOATS:
             raise TypeError(f"Only shared variables of floats can be trained, and {parameter!r} is not one.")
@@ -122,13 +164,23 @@ def _differentiate(
 ) -> Steps:
     if cost is None and not known_grads:
         raise ValueError("The algorithm needs a cost, known_grads or gradients.")
-    reached = dict.fromkeys(
-        x for x in leaves([*as_variables(cost), *known_grads]) if isinstance(x, SharedVariable) and x.dtype in FLOATS
-    )
+    outputs = [*as_variables(cost), *known_grads]
+    reached = dict.fromkeys(x for x in leaves(outputs) if isinstance(x, SharedVariable) and x.dtype in FLOATS)
+    flowing = set(differentiable_leaves(outputs))
     own = [x for x in reached if has_roles(x, [PARAMETER]) and not is_frozen(x)]
-    trained = checked_parameters(own if parameters is None else parameters)
+    trained = checked_parameters(([x for x in own if x in flowing] or own) if parameters is None else parameters)
     problem = "The cost does not depend on {}. Leave it out of parameters, or check the cost."
     require_among(trained, reached, problem, DisconnectedInputError)
+    if cut_off := [x for x in trained if x not in flowing]:
+        problem = (
+            f"No gradient reaches {names_of(cut_off)}: the cost depends on it only through stop_gradient, comparisons "
+            "or integers, such as those of argmax or an error rate."
+        )
+        remedy = "Leave it out of parameters, or minimise a smooth cost such as the cross-entropy."
+        raise DisconnectedInputError(current_origin().explain(problem, remedy))
+    if frozen := [x for x in trained if is_frozen(x)]:
+        message = f"parameters= lists {names_of(frozen)}, which will be trained although frozen. Leave them out."
+        warnings.warn(message, stacklevel=4)
     return dict(zip(trained, grad(cost, trained, constants, known_grads=known_grads), strict=True))
 
 

@@ -8,12 +8,14 @@ from typing import Any
 from toolz import merge, unique
 
 from bricks import tensor as T
+from bricks.core.freezing import Freezing
 from bricks.graph import SharedVariable, Variable, shared
 from bricks.graph.traversal import sorted_nodes
 
-from .base import Follower, TrainingAlgorithm, Updates, UpdatesAlgorithm
+from .base import Follower, TrainingAlgorithm, Updates, UpdatesAlgorithm, report_stale
 from .feeding import POLICIES, Feed, checked_policy
 from .line_search import BatchGradientDescent
+from .objective import checked_only_if
 from .rules import checked_count, counter, label_of
 from .state import state_by_key
 
@@ -42,6 +44,8 @@ class Player:
         self.algorithm, self.times, self.fresh_batch = algorithm, checked_count("times", times), fresh_batch
         self._frozen = shared(False, "frozen")
         self.plays = ~self._frozen if sit_out is None else ~self._frozen & T.eq(sit_out, 0)
+        #: Whether it sat out its latest turn, if it has a condition for that.
+        self.rested = None if sit_out is None else shared(False, "rested")
 
     @property
     def frozen(self) -> bool:
@@ -61,15 +65,18 @@ def _moves(players: Sequence[Player]) -> Updates:
             own = target not in player.algorithm.carried
             if target in claimed or (own and target in merged):
                 raise ValueError(f"Two players update {label_of(target)} at once. Give it to one, or use Alternate.")
+            value = checked_only_if(player.plays, value) if target.name == "examples_seen" else value
             merged[target] = T.switch(player.plays, value, merged.get(target, target))
             claimed.update([target] * own)
+        if player.rested is not None:
+            merged[player.rested] = ~player.plays
     return list(merged.items())
 
 
 class _Game(TrainingAlgorithm):
     """Steps that are each made of some players' moves and of what was added for monitors and extensions."""
 
-    unsaved_attributes = ("players", "_added", "_groups", "_steps", "_feed", "_source_count")
+    unsaved_attributes = ("players", "_added", "_groups", "_steps", "_feed", "_source_count", "freezing")
 
     def __init__(self, players: Iterable[Any], on_unused_sources: str | None = None) -> None:
         self.players = [
@@ -92,6 +99,8 @@ class _Game(TrainingAlgorithm):
     def _assemble(self, players: list[Player], added: UpdatesAlgorithm) -> UpdatesAlgorithm:
         options = merge(algorithm.function_kwargs for algorithm in [p.algorithm for p in players] or self._algorithms)
         step = UpdatesAlgorithm(function_kwargs=options, on_unused_sources="ignore")
+        step.freezing = Freezing.of_all([player.algorithm.freezing for player in players])
+        step.parameters = [parameter for player in players for parameter in player.algorithm.parameters]
         # A monitor that reads a player's schedule must not advance it.
         theirs = {target for algorithm in self._algorithms for target, _ in algorithm.updates}
         step.updates = _moves(players) + [(x, new) for x, new in added.updates if x not in theirs & added.carried]
@@ -106,6 +115,10 @@ class _Game(TrainingAlgorithm):
     @property
     def observers(self) -> dict[Callable[..., None], list[Variable]]:
         return merge(self._assemble(*group).observers for group in self._groups)
+
+    @property
+    def unmaintained(self) -> list[SharedVariable]:
+        return [x for algorithm in self._algorithms for x in algorithm.unmaintained]
 
     def _results(self) -> list[Variable]:
         return [*(x for pair in self.updates for x in pair), *(x for listed in self.observers.values() for x in listed)]
@@ -151,6 +164,7 @@ class _Game(TrainingAlgorithm):
         for step in steps:
             if step.updates or step.observers:
                 step.initialize()
+        report_stale(self.unmaintained, self.updates)
         self._steps, self._feed, self._source_count = steps, Feed(self._results()), -1
 
     def _admit(self, batch: Mapping[str, Any]) -> None:
@@ -163,7 +177,7 @@ class _Game(TrainingAlgorithm):
 
     def finish_epoch(self) -> None:
         for player in self.players:
-            if not player.frozen:
+            if not (player.frozen or (player.rested is not None and player.rested.get_value())):
                 player.algorithm.finish_epoch()
 
 
@@ -182,6 +196,7 @@ class Simultaneous(_Game):
         if any(player.times != 1 or player.fresh_batch for player in self.players):
             raise ValueError("In Simultaneous each player moves once, on the one batch. For turns, use Alternate.")
         _moves(self.players)  # Reports a conflict here, rather than at the first batch.
+        self.freezing = Freezing.of_all([algorithm.freezing for algorithm in self._algorithms])
         self._add_group(self.players, self._added)
         self.function_kwargs = merge(algorithm.function_kwargs for algorithm in self._algorithms)
 

@@ -172,6 +172,18 @@ class Restrict(Wrapper):
         return {**previous_steps, **steps}, updates
 
 
+def copes_with_not_finite(rule: StepRule, parameter: SharedVariable) -> bool:
+    """Whether a rule keeps NaN and infinity out of this parameter."""
+    if isinstance(rule, Restrict):
+        return parameter in rule.variables and copes_with_not_finite(rule.step_rule, parameter)
+    inner = (
+        rule.components if isinstance(rule, CompositeRule) else [rule.step_rule] if isinstance(rule, Wrapper) else []
+    )
+    if guards := [part for part in inner if getattr(part, "handles_not_finite", False)]:
+        return any(copes_with_not_finite(part, parameter) for part in guards)
+    return getattr(rule, "handles_not_finite", False)
+
+
 class Scale(StepRule):
     """Multiplies the steps by ``learning_rate``, a shared variable that extensions may change."""
 

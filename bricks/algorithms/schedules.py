@@ -35,10 +35,10 @@ def schedule(function: Callable[[Variable], Any]) -> Variable:
     return T.as_tensor_variable(function(time)).astype(config.floatX)
 
 
-def _length(steps: Any, name: str = "steps") -> Variable:
+def _length(steps: Any, name: str = "steps", least: int = 1) -> Variable:
     """A number of updates, which a resumed script may change like any hyperparameter."""
-    if isinstance(steps, bool) or not isinstance(steps, Integral | float) or not 1 <= float(steps) < math.inf:
-        raise ValueError(f"{name} is a number of updates from 1 up, not {steps!r}.")
+    if isinstance(steps, bool) or not isinstance(steps, Integral | float) or not least <= float(steps) < math.inf:
+        raise ValueError(f"{name} is a number of updates from {least} up, not {steps!r}.")
     return hyperparameter(steps, f"schedule_{name}", dtype="float64")
 
 
@@ -49,8 +49,8 @@ def _between(start: Any, end: Any, steps: Any, remaining: Callable[[Variable], V
 
 def warm_up(rate: Any, steps: int) -> Variable:
     """Rises in a straight line from ``rate / steps`` to ``rate`` over the first ``steps`` updates."""
-    full, length = hyperparameter(rate, "schedule_rate"), _length(steps)
-    return schedule(lambda t: full * T.minimum((t + 1) / length, 1))
+    full, length = hyperparameter(rate, "schedule_rate"), _length(steps, least=0)
+    return schedule(lambda t: full * T.minimum((t + 1) / T.maximum(length, 1), 1))
 
 
 def linear(start: Any, end: Any, steps: int) -> Variable:

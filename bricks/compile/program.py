@@ -14,7 +14,7 @@ from bricks.graph.arithmetic import switch_p
 from bricks.graph.conditional import ifelse_p
 from bricks.graph.dtypes import FLOATS, convert, promote
 from bricks.graph.elementwise import cast_p, promoted
-from bricks.graph.identities import tag_p, training_p
+from bricks.graph.identities import frozen_as, tag_p, training_p
 from bricks.graph.leaves import as_tensor_variable, constant, input_variable, is_input
 from bricks.graph.loop import Placeholder
 from bricks.graph.node import format_shape, measure, produced_by
@@ -145,6 +145,9 @@ def build_program(
         updated += pending
         results += _fold_mode(closed([_new_value(x, x.default_update) for x in pending]), [], bool(training))
         _check_use(inputs, results, "ignore")
+    for x in updated:  # State in several variables, such as a cache, can insist that they move together.
+        if x.has_tag and hasattr(x.tag, "check_updated"):
+            x.tag.check_updated(set(updated))
     stable, prints = stabilize(results), last_turn(results)
     results = [stable[x] for x in results]
     return Program(inputs, results[: len(outputs)], updated, results[len(outputs) :], prints)
@@ -206,7 +209,7 @@ def _fold_mode(results: list[Variable], updated: list[SharedVariable], training:
                 )
         if node.primitive is not training_p:
             return None
-        if any(brick.frozen for brick in node.params["bricks"]):
+        if any((frozen_as.get() or {}).get(brick, brick.frozen) for brick in node.params["bricks"]):
             return [constant(False)]
         if training is None and any(has_roles(x, [PARAMETER]) for x in updated):
             problem = (

@@ -45,6 +45,10 @@ class Brick(Annotation):
     #: Functions that are called with the class that lists them, such as ``WithExtraDims()``.
     decorators: Sequence[Callable[[Any], Any]] = ()
     allocated = allocation_config_pushed = initialized = initialization_config_pushed = frozen = False
+    #: The values of ``frozen`` with which algorithms have been made.
+    trained_as: tuple[bool, ...] = ()
+    #: How often ``freeze`` has been called on any brick, so that a step need not look at each of its own.
+    freezings = 0
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -197,9 +201,10 @@ class Brick(Annotation):
     def freeze(self, frozen: bool = True) -> None:
         """Pin this brick and those inside it to inference: no dropout, and running statistics that stay as they are.
 
-        An algorithm that is not given a list of parameters leaves theirs alone. Call it at any time before the
-        algorithm or function is made. ``freeze(False)`` undoes it.
+        An algorithm that is not given a list of parameters leaves theirs alone. An algorithm or function keeps to
+        what was frozen when it was made, so call this first. ``freeze(False)`` undoes it for later ones.
         """
+        Brick.freezings += 1
         for brick in self.walk():
             brick.frozen = frozen
 

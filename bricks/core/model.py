@@ -48,7 +48,7 @@ class Model(ComputationGraph):
         """Load values by path: all of them or, after an error, none.
 
         With ``strict=False``, paths that only one side has are reported in a warning, and the rest is loaded.
-        ``exclude`` takes paths of bricks or parameters, or a test of a path. Those are left as they are, whatever the
+        ``exclude`` takes bricks, paths, or a test of a path. Those are left as they are, whatever the
         values hold for them, as for a head that has been resized.
         """
         if not isinstance(parameter_values, Mapping):

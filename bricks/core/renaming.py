@@ -6,12 +6,14 @@ A prefix covers whole parts of a name: ``/mlp/linear_1`` covers ``/mlp/linear_1.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from toolz import groupby
 
-Exclusion = str | Iterable[str] | Callable[[str], bool]
-Renaming = Mapping[str, str] | Callable[[str], str | None] | None
+from .brick import Brick
+
+Exclusion = str | Brick | Iterable[str | Brick] | Callable[[str], bool]
+Renaming = Mapping[str, str | None] | Callable[[str], str | None] | None
 V = TypeVar("V")
 
 
@@ -20,7 +22,7 @@ def _covers(prefix: str, name: str) -> bool:
     return str(name).startswith(prefix) and (prefix[-1:] in "/." or rest[:1] in "/.")
 
 
-def _checked(prefixes: Iterable[str], names: Sequence[str], argument: str) -> list[str]:
+def _checked(prefixes: Iterable[Any], names: Sequence[str], argument: str) -> list[str]:
     """The prefixes, longest first. One that covers nothing is a mistake."""
     prefixes = list(prefixes)
     if not all(isinstance(prefix, str) for prefix in prefixes):
@@ -34,7 +36,8 @@ def without(names: Sequence[str], exclude: Exclusion) -> list[str]:
     """The names that are not excluded."""
     if callable(exclude):
         return [name for name in names if not exclude(name)]
-    prefixes = _checked([exclude] if isinstance(exclude, str) else exclude, names, "exclude")
+    listed = [exclude] if isinstance(exclude, str) or not isinstance(exclude, Iterable) else exclude
+    prefixes = _checked([x.path if isinstance(x, Brick) else x for x in listed], names, "exclude")
     return [name for name in names if not any(_covers(prefix, name) for prefix in prefixes)]
 
 
@@ -45,7 +48,8 @@ def renamed(values: Mapping[str, V], rename: Renaming, exclude: Exclusion) -> di
         new = {name: rename(name) for name in new}
     elif isinstance(rename, Mapping):
         for prefix in reversed(_checked(rename, list(values), "rename")):
-            new |= {name: rename[prefix] + name[len(prefix) :] for name in new if _covers(prefix, name)}
+            start, covered = rename[prefix], [name for name in new if _covers(prefix, name)]
+            new |= {name: None if start is None else start + name[len(prefix) :] for name in covered}
     elif rename is not None:
         raise TypeError(f"rename is a dictionary of prefixes or a function, not {rename!r}.")
     sources = groupby(new.__getitem__, (name for name in new if new[name] is not None))

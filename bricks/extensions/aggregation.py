@@ -18,10 +18,10 @@ from bricks.algorithms.base import Updates, as_updates
 from bricks.algorithms.objective import as_total
 from bricks.compile import function
 from bricks.graph import RANDOM_STATE, ShapeError, SharedVariable, Variable, has_roles, shared
-from bricks.graph.counts import Term, mean_terms
+from bricks.graph.counts import Term, mean_terms, pooled_arguments
 from bricks.graph.dtypes import FLOATS
-from bricks.graph.leaves import is_input
-from bricks.graph.traversal import leaves
+from bricks.graph.leaves import input_variable, is_input
+from bricks.graph.traversal import leaves, transform
 
 __all__ = [
     "AggregationScheme",
@@ -216,20 +216,31 @@ def _over_examples(variable: Variable) -> MonitoredQuantity:
     # While gradients accumulate, their norm counts only on the batches that make an update.
     conditions = [x.tag.counts_if for x in versions(variable) if hasattr(x.tag, "counts_if")]
     terms = [Term(variable, conditions[0].astype("int64"))] if conditions else mean_terms(variable)
-    for i, (value, count) in enumerate(terms):
-        total = value.astype("float64")
-        if count is not None:
-            values[f"last{i}"], total = ("last", total), as_total(total, count)
-        values |= {f"total{i}": ("sum", total), f"count{i}": ("sum", T.constant(1) if count is None else count)}
+    readers = [_add_term(values, str(i), term) for i, term in enumerate(terms)]
+    return Folds(variable.name, values, lambda folded: np.sum([read(folded) for read in readers], axis=0))
 
-    def result(folded: dict[str, Any]) -> Any:
-        means = [
-            folded[f"total{i}"] / count if (count := folded[f"count{i}"]) else folded[f"last{i}"]
-            for i in range(len(terms))
+
+def _add_term(
+    values: dict[str, tuple[str, Variable]], key: str, term: Term | tuple[str, Variable]
+) -> Callable[..., Any]:
+    """Add what must be folded for a term to ``values``, and give the function that reads it from the results."""
+    if not isinstance(term, Term):
+        values[f"part{key}"] = term
+        return lambda folded: folded[f"part{key}"]
+    value, count = term
+    if count is None and (arguments := pooled_arguments(value)):
+        readers = [
+            _add_term(values, f"{key}_{i}", how if isinstance(how, Term) else (how, x))
+            for i, (x, how) in enumerate(arguments.items())
         ]
-        return np.sum(means, axis=0)
-
-    return Folds(variable.name, values, result)
+        fresh = {x: input_variable(None, x.dtype, ()) for x in arguments}
+        compute = function([*fresh.values()], transform([value], given=fresh)[value], backend="numpy", training=False)
+        return lambda folded: compute(*(read(folded) for read in readers)).astype("float64")
+    total = value.astype("float64")
+    if count is not None:
+        values[f"last{key}"], total = ("last", total), as_total(total, count)
+    values |= {f"total{key}": ("sum", total), f"count{key}": ("sum", T.constant(1) if count is None else count)}
+    return lambda folded: folded[f"total{key}"] / n if (n := folded[f"count{key}"]) else folded[f"last{key}"]
 
 
 def _ratio(quotient: Variable) -> MonitoredQuantity:

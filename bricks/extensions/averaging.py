@@ -43,8 +43,7 @@ class ParameterAveraging(TrainingExtension):
         self.averages = {parameter: buffer_for(parameter, "average") for parameter in listed}
         self.variables = {path: self.averages.get(x, x) for path, x in paths.items()}
         self._by_path = {path: self.averages[x] for path, x in paths.items() if x in self.averages}
-        # For each player, the number of its updates.
-        self._clocks: list[SharedVariable] = []
+        # The number of updates of each parameter that is trained, by whichever player.
         self._averaged: dict[SharedVariable, SharedVariable] = {}
         self._copy_idle()
 
@@ -56,7 +55,8 @@ class ParameterAveraging(TrainingExtension):
         algorithm = self.main_loop.algorithm
         if not hasattr(algorithm, "follow_parameters"):
             raise TypeError(f"{self.name} needs an algorithm that derives from UpdatesAlgorithm.")
-        algorithm.follow_parameters(self._updates)
+        if not any(target in self._averaged.values() for target, _ in algorithm.updates):  # As by an earlier loop.
+            algorithm.follow_parameters(self._updates)
         if not self._averaged:
             raise ValueError(f"The algorithm trains none of the parameters of {self.name}.")
         self._copy_idle()
@@ -66,16 +66,14 @@ class ParameterAveraging(TrainingExtension):
         self._copy_idle()
 
     def _updates(self, new_values: dict[SharedVariable, Variable]) -> Updates:
-        own = {parameter: new for parameter, new in new_values.items() if parameter in self.averages}
-        if not own:
-            return []
-        clock = counter("averaged_updates")
-        self._clocks.append(clock)
-        self._averaged |= dict.fromkeys(own, clock)
+        return [pair for p, new in new_values.items() if p in self.averages for pair in self._updates_for(p, new)]
+
+    def _updates_for(self, parameter: SharedVariable, new: Variable) -> Updates:
+        mean, clock = self.averages[parameter], self._averaged.setdefault(parameter, counter("averaged_updates"))
+        clock.tag.for_parameter = parameter
         weight = 1 / T.maximum(clock + 1 - self.start, 1).astype("float64")
         weight = weight if self.decay is None else T.maximum(weight, 1 - self.decay)
-        pairs = [(self.averages[parameter], new) for parameter, new in own.items()]
-        return [(clock, clock + 1), *((mean, mean + weight.astype(mean.dtype) * (new - mean)) for mean, new in pairs)]
+        return [(clock, clock + 1), (mean, mean + weight.astype(mean.dtype) * (new - mean))]
 
     def _copy_idle(self) -> None:
         """Until a parameter has been updated, it is its own average."""

@@ -10,7 +10,7 @@ from numbers import Integral, Real
 from time import monotonic
 from typing import Any
 
-from bricks.extensions.records import OnLogRecord, require_record, unknown
+from bricks.extensions.records import OnLogRecord, require_in_time, require_record, unknown
 from bricks.loop import CALLBACKS, MainLoop, TrainingLog
 from bricks.serialization.kinds import is_users
 
@@ -226,7 +226,8 @@ class SimpleExtension(TrainingExtension, ABC):
         return self
 
     def _check_record(self, predicate: OnLogRecord, log: TrainingLog) -> bool:
-        require_record(self, predicate.record_name)
+        events = [event for event, tests in self._conditions.items() if any(test is predicate for test, _ in tests)]
+        require_in_time(self, predicate.record_name, require_record(self, predicate.record_name), events)
         return False
 
     def handles(self, callback_name: str) -> bool:

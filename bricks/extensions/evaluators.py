@@ -185,10 +185,13 @@ class DatasetEvaluator:
         # Through this, checkpoints find the variables that the updates carry from one evaluation to the next.
         self._updated = ComputationGraph(x for pair in self.updates for x in pair)
 
+    def feed(self) -> Feed:
+        """What a batch must supply."""
+        return Feed([*(value for _, value in (*self.channels.updates, *self.updates)), *self.channels.requires])
+
     @cached_property
     def _step(self) -> tuple[Feed, Callable[..., list[np.ndarray]]]:
-        updates, requires = [*self.channels.updates, *self.updates], self.channels.requires
-        feed = Feed([*(value for _, value in updates), *requires])
+        updates, requires, feed = [*self.channels.updates, *self.updates], self.channels.requires, self.feed()
         options: dict[str, Any] = {"name": "evaluate", "training": False, "on_unused_input": "ignore"}
         return feed, function(feed.inputs, requires, updates, self._givens, **options)
 

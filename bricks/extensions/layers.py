@@ -15,9 +15,11 @@ from bricks.core import Activation, Brick, Random
 from bricks.extensions.aggregation import Folds, MonitoredQuantity, versions
 from bricks.graph import INPUT, OUTPUT, WEIGHT, ComputationGraph, Variable, get_brick, has_roles
 from bricks.graph.dtypes import FLOATS
+from bricks.graph.elementwise import Elementwise
 from bricks.graph.traversal import sorted_variables
-from bricks.nn import Softmax
+from bricks.nn import Convolutional, Pooling, Softmax, SpatialBatchNormalization
 
+_SAME_AXES = ("tag", "specify", "ifelse", "slice", "pad", "subtensor", "concatenate", "stop_gradient")
 # Each statistic over examples: the folds that it needs, and how it follows from them, in symbols or in NumPy.
 _STATISTICS: dict[str, tuple[tuple[str, ...], Any]] = {
     "max": (("maximum",), lambda parts: parts["maximum"]),
@@ -32,7 +34,7 @@ def channels(model: Any, bricks: Iterable[Brick] | None = None, activations: boo
 
     Each weight gives the max, mean and min of its row and column norms, or of its kernel norms. Each layer's output
     gives ``<statistic>_x_<summary>_u``: each unit's max, min, mean or range over all the monitored examples, and then
-    the max, mean or min of that over units. Units lie along the last axis, or along axis 1 in images.
+    the max, mean or min of that over units. Units lie along the last axis, or are the channels of a convolutional net.
 
     >>> from bricks.nn import MLP, Tanh
     >>> listed = channels(MLP([Tanh()], [3, 2]).apply(T.matrix("x")))
@@ -72,9 +74,20 @@ def _layer_outputs(graph: ComputationGraph) -> list[Variable]:
     return [x for x in outputs if get_brick(x) in activating or (get_brick(x).parameters and x not in taken)]
 
 
+def _unit_axis(output: Variable) -> int:
+    """Three axes are (time, batch, units), unless they come unchanged from a brick that puts its channels first."""
+    pending, seen = [output], {output}
+    for x in pending if output.ndim == 3 else ():
+        if isinstance(get_brick(x), Convolutional | Pooling | SpatialBatchNormalization):
+            return 1
+        if x.owner and (isinstance(x.owner.primitive, Elementwise) or x.owner.primitive.name in _SAME_AXES):
+            pending += [y for y in x.owner.inputs if y.ndim == 3 and y not in seen]
+            seen.update(x.owner.inputs)
+    return 1 if output.ndim > 3 else output.ndim - 1
+
+
 def _parts(x: Variable, names: Iterable[str]) -> dict[str, Variable]:
-    unit_axis = 1 if x.ndim > 3 else x.ndim - 1
-    axes = [axis for axis in range(x.ndim) if axis != unit_axis]
+    axes = [axis for axis in range(x.ndim) if axis != x.tag.unit_axis]
     count = T.prod(T.stack([x.shape[axis] for axis in axes]))
     parts = {"maximum": x.max(axes), "minimum": x.min(axes), "sum": x.sum(axes), "count": count}
     return {name: parts[name] for name in names}
@@ -82,7 +95,7 @@ def _parts(x: Variable, names: Iterable[str]) -> dict[str, Variable]:
 
 def _spread(label: str, output: Variable) -> list[Variable]:
     x, found = output.copy(), []
-    x.tag.is_layer_output = True
+    x.tag.unit_axis = _unit_axis(output)
     for statistic, (names, combine) in _STATISTICS.items():
         per_unit = combine(_parts(x, names))
         for summary, summarise in SUMMARIES.items():
@@ -94,7 +107,7 @@ def _spread(label: str, output: Variable) -> list[Variable]:
 
 def _over_all_examples(statistic: str, summary: str, channel: Variable) -> MonitoredQuantity:
     """Folds each unit over the batches first, so that the batch size makes no difference."""
-    x = next(x for x in reversed(sorted_variables([channel])) if x.has_tag and hasattr(x.tag, "is_layer_output"))
+    x = next(x for x in reversed(sorted_variables([channel])) if x.has_tag and hasattr(x.tag, "unit_axis"))
     names, combine = _STATISTICS[statistic]
     values = {name: ("sum" if name == "count" else name, part) for name, part in _parts(x, names).items()}
     return Folds(channel.name, values, lambda folded: getattr(np, summary)(combine(folded)))

@@ -6,11 +6,13 @@ from collections.abc import Collection, Iterable
 from itertools import combinations
 from typing import Any
 
+from bricks.algorithms.feeding import reachable_leaves
 from bricks.data import as_stream
 from bricks.extensions.aggregation import MonitoredQuantity
 from bricks.extensions.base import SimpleExtension, TrainingExtension
 from bricks.extensions.evaluators import Channels, DatasetEvaluator, by_name
 from bricks.extensions.records import unknown
+from bricks.graph import RANDOM_STATE, SharedVariable, has_roles
 from bricks.loop import TrainingLog
 from bricks.loop.lockstep import AT_WORK
 
@@ -93,7 +95,7 @@ class DataStreamMonitoring(SimpleExtension, MonitoringExtension):
     """
 
     collective = True
-    unsaved_attributes = ("postponable", "_averaging")
+    unsaved_attributes = ("postponable", "_averaging", "_shared_noise")
 
     def __init__(
         self,
@@ -115,15 +117,28 @@ class DataStreamMonitoring(SimpleExtension, MonitoringExtension):
         self._evaluator = DatasetEvaluator(self.variables, updates, averaging=averaging)
         # An evaluation that updates variables cannot be abandoned half-way.
         self.postponable = not self._evaluator.updates
+        self._shared_noise: list[SharedVariable] = []
 
     def before_training(self) -> None:
         self._require_own_channels()
         if self._averaging is not None:
             self._averaging.require_in(self.main_loop)
+        feed = self._evaluator.feed()
+        if sources := getattr(self.data_stream, "sources", None):
+            feed.check(dict.fromkeys(sources))
+        if noise := {x for x in reachable_leaves(feed.results) if has_roles(x, [RANDOM_STATE])}:
+            in_training: dict[str, Any] = getattr(self.main_loop.algorithm, "state_variables", dict)()
+            self._shared_noise = [x for x in in_training.values() if x in noise]
 
     def do(self, which_callback: str, *args: Any) -> None:
         loop = self.main_loop
-        self.add_records(loop.log, self._evaluator.evaluate(self.data_stream, loop).items())
+        # Training draws the same random numbers with this monitor as without it.
+        states = [(x, x.get_value()) for x in self._shared_noise]
+        try:
+            self.add_records(loop.log, self._evaluator.evaluate(self.data_stream, loop).items())
+        finally:
+            for x, state in states:
+                x.set_value(state)
 
 
 class TrainingDataMonitoring(SimpleExtension, MonitoringExtension):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from bricks.extensions.base import TrainingExtension
 
 Choice = Callable[[Any, Any], Any]
+#: The events that share a row of the log, in their order.
+ROW_EVENTS = ("after_batch", "after_epoch", "before_epoch", "before_batch", "on_interrupt", "after_training")
 
 
 def unknown(kind: str, name: str, choices: Iterable[str]) -> str:
@@ -79,3 +81,25 @@ def require_record(extension: TrainingExtension, name: str) -> list[TrainingExte
     if nearest := difflib.get_close_matches(name, known, n=1):
         notify(f"{extension.name} waits for {name!r}, which no monitor logs. Did you mean {nearest[0]!r}?")
     return []
+
+
+def require_in_time(
+    reader: TrainingExtension, name: str, writers: Iterable[TrainingExtension], events: Collection[str]
+) -> None:
+    """It is an error if a record is never in the current row yet when ``reader`` looks for it, at these events."""
+    if not events or not set(events) <= set(ROW_EVENTS):
+        return
+    order = [member for extension in reader.main_loop.extensions for member in extension.members()]
+    for writer in writers:
+        written = [event for event in ROW_EVENTS if writer.handles(event)]
+        ahead = reader in order[: order.index(writer)] and not reader.runs_last
+        if ahead and not set(events).isdisjoint(written):
+            raise ValueError(
+                f"{reader.name} would look for {name!r} before {writer.name} has logged it. "
+                "Put it later in the list of extensions."
+            )
+        if written and ROW_EVENTS.index(written[0]) > max(map(ROW_EVENTS.index, events)):
+            raise ValueError(
+                f"{reader.name} looks for {name!r} at {' and '.join(events)}, but {writer.name} logs it only at "
+                f"{' and '.join(written)}. Give them a trigger in common."
+            )

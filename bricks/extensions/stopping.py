@@ -12,15 +12,27 @@ import numpy as np
 from bricks.algorithms.rules import checked_count
 from bricks.extensions.base import CompositeExtension, SimpleExtension
 from bricks.extensions.checkpoint import Checkpoint
-from bricks.extensions.records import Choice, beats, checked_choice, checked_name, require_record
-from bricks.graph import SharedVariable
+from bricks.extensions.records import (
+    ROW_EVENTS,
+    Choice,
+    beats,
+    checked_choice,
+    checked_name,
+    require_in_time,
+    require_record,
+)
+from bricks.graph import ALGORITHM_HYPERPARAMETER, SharedVariable, has_roles
 from bricks.loop import MainLoop, TrainingLog
+from bricks.serialization.messages import notify
 
-_WRITING_EVENTS = ("after_batch", "after_epoch")
+_WRITING_EVENTS = ("before_epoch", "after_batch", "after_epoch")
 
 
 class _Watcher(SimpleExtension):
-    """Reads one record. With no trigger given it looks after each epoch, and after each batch if its writer does."""
+    """Reads one record. With no trigger given it looks after each epoch, and whenever else its writer logs it."""
+
+    #: Whether the value from before the first epoch counts.
+    _takes_baseline = True
 
     unsaved_attributes: tuple[str, ...] = ("_follows_writer",)
 
@@ -32,15 +44,13 @@ class _Watcher(SimpleExtension):
     def before_training(self) -> None:
         writers = require_record(self, self.record_name)
         if self._follows_writer and any(writer.handles("after_batch") for writer in writers):
-            self.add_condition(["after_batch"], lambda log: self.record_name in log.current_row)
-        order = [member for extension in self.main_loop.extensions for member in extension.members()]
-        for writer in writers:
-            same_event = any(self.handles(event) and writer.handles(event) for event in _WRITING_EVENTS)
-            if same_event and self in order[: order.index(writer)]:
-                raise ValueError(
-                    f"{self.name} would look for {self.record_name!r} before {writer.name} has logged it. "
-                    "Put it later in the list of extensions."
-                )
+            self.add_condition(["after_batch"], self._has_news)
+        require_in_time(self, self.record_name, writers, [event for event in ROW_EVENTS if self.handles(event)])
+        if self._follows_writer and self._takes_baseline and any(x.handles("before_epoch") for x in writers):
+            self.add_condition(["before_epoch"], lambda log: not log.status["epochs_done"] and self._has_news(log))
+
+    def _has_news(self, log: TrainingLog) -> bool:
+        return self.record_name in log.current_row
 
     def _current_value(self) -> Any:
         value = self.main_loop.log.current_row.get(self.record_name)
@@ -68,6 +78,16 @@ class TrackTheBest(_Watcher):
     def logged_names(self) -> Collection[str]:
         return [self.notification_name]
 
+    def before_training(self) -> None:
+        super().before_training()
+        for other in (member for extension in self.main_loop.extensions for member in extension.members()):
+            rival = isinstance(other, TrackTheBest) and other.best_name == self.best_name and other
+            if rival and rival.choose_best(0, 1) != self.choose_best(0, 1):
+                raise ValueError(
+                    f"{self.name} and {other.name} disagree on the best {self.record_name!r}, and would both keep it "
+                    f"in status[{self.best_name!r}]. Monitor a copy of the channel under another name for one of them."
+                )
+
     def do(self, which_callback: str, *args: Any) -> None:
         value, loop = self._current_value(), self.main_loop
         if value is None:
@@ -83,11 +103,14 @@ class TrackTheBest(_Watcher):
 class FinishIfNoImprovementAfter(_Watcher):
     """Ends training once so many ``iterations`` or ``epochs`` have passed since ``notification_name`` was logged.
 
-    The count starts at the first notification. What is left of it is logged under ``patience_log_record``.
+    The count starts at the first notification, or at the first value that its ``TrackTheBest`` sees, even a NaN. What
+    is left of it is logged under ``patience_log_record``.
 
     >>> FinishIfNoImprovementAfter("valid_cost_best_so_far", epochs=3).patience_log_record
     'valid_cost_best_so_far_patience_epochs'
     """
+
+    unsaved_attributes = ("_tracked",)
 
     def __init__(
         self,
@@ -105,14 +128,24 @@ class FinishIfNoImprovementAfter(_Watcher):
         self.patience_log_record = patience_log_record or f"{notification_name}_patience_{self.unit}"
         self.last_best: int | None = None
         self.waited = 0
+        self._tracked: list[str] = []
 
     def logged_names(self) -> Collection[str]:
         return [self.patience_log_record]
 
     def before_training(self) -> None:
         super().before_training()
+        members = [member for extension in self.main_loop.extensions for member in extension.members()]
+        trackers = [x for x in members if isinstance(x, TrackTheBest)]
+        self._tracked = [x.record_name for x in trackers if x.notification_name == self.notification_name]
         if self._follows_writer and self.unit == "iterations" and self.handles("after_batch"):
             self.add_condition(["after_batch"], lambda log: self._count_since_best() >= self.patience)
+
+    def _has_news(self, log: TrainingLog) -> bool:
+        row = log.current_row
+        return bool(row.get(self.notification_name)) or (
+            self.last_best is None and any(x in row for x in self._tracked)
+        )
 
     def _count_since_best(self) -> int:
         return 0 if self.last_best is None else self.main_loop.status[f"{self.unit}_done"] - self.last_best
@@ -122,13 +155,16 @@ class FinishIfNoImprovementAfter(_Watcher):
 
     def do(self, which_callback: str, *args: Any) -> None:
         row = self.main_loop.log.current_row
-        if row.get(self.notification_name):
+        if self._has_news(self.main_loop.log):
             self.last_best = self.main_loop.status[f"{self.unit}_done"]
         if self.last_best is not None:
             self.waited = self._count_since_best()
             row[self.patience_log_record] = self.patience - self.waited
             if self.limit_reached():
                 row["training_finish_requested"] = True
+                for name in self._tracked:
+                    if f"best_{name}" not in self.main_loop.status:
+                        notify(f"Training stops with no best model, since {name!r} has been NaN from the start.")
 
 
 class EarlyStopping(CompositeExtension):
@@ -158,6 +194,8 @@ class EarlyStopping(CompositeExtension):
         **triggers: Any,
     ) -> None:
         name = name or type(self).__name__
+        if "patience" in triggers:
+            raise TypeError(f"{name} takes its patience as epochs= or iterations=.")
         tracker = TrackTheBest(record_name, notification_name, choose_best, name=name, **triggers)
         stopper = FinishIfNoImprovementAfter(tracker.notification_name, iterations, epochs, **triggers)
         super().__init__([tracker, stopper], name=name)
@@ -204,6 +242,8 @@ class ReduceOnPlateau(_Watcher):
     >>> plateau = ReduceOnPlateau("valid_cost", rule.learning_rate, factor=0.5, patience=3)
     """
 
+    _takes_baseline = False
+
     def __init__(
         self,
         record_name: str,
@@ -236,6 +276,15 @@ class ReduceOnPlateau(_Watcher):
 
     def logged_names(self) -> Collection[str]:
         return [self.notification_name]
+
+    def before_training(self) -> None:
+        super().before_training()
+        algorithm = self.main_loop.algorithm
+        if hasattr(algorithm, "state_variables") and self.parameter not in algorithm.state_variables().values():
+            problem = f"{self.name} changes {self.parameter!r}, which the algorithm does not read."
+            if has_roles(self.parameter, [ALGORITHM_HYPERPARAMETER]):
+                raise ValueError(f"{problem} Pass that of the rule in use, as in algorithm.step_rule.learning_rate.")
+            notify(problem)  # A variable of the user's own may be meant for an extension or a stream.
 
     def do(self, which_callback: str, *args: Any) -> None:
         value, now = self._current_value(), self.main_loop.status["iterations_done"]

@@ -70,6 +70,10 @@ def get_batch_normalization_updates(
     A brick that is applied twice has two estimates of each, which is an error without ``allow_duplicates``.
     """
     pairs = [(x.tag.estimates, x) for x in training_graph if has_roles(x, [BATCH_NORM_MINIBATCH_ESTIMATE])]
+    if not set(training_graph.scan_variables).isdisjoint(estimate for _, estimate in pairs):
+        problem = "A batch normalisation is applied inside a scan, so it has no estimate outside the steps."
+        remedy = "Let GradientDescent keep its running statistics, or apply the brick to the whole sequence."
+        raise ValueError(current_origin().explain(problem, remedy))
     if not allow_duplicates and max(frequencies(target for target, _ in pairs).values(), default=0) > 1:
         problem = "A batch normalisation is applied more than once in this graph, so it has several estimates."
         raise ValueError(current_origin().explain(problem, "Pass allow_duplicates=True, and combine them."))

@@ -37,6 +37,11 @@ def _versions(attached: Variable, changes: Sequence[_Change], present: Container
     return [x for x in versions if x not in outdated]
 
 
+def mean_update(average: Variable, values: Sequence[Variable]) -> Variable:
+    """A running average that several applications update moves by the mean of their steps."""
+    return values[0] if len(values) == 1 else average + sum(y - average for y in values) / len(values)
+
+
 class ComputationGraph:
     """The variables that some outputs depend on, with the auxiliary variables and updates of their annotations.
 
@@ -90,8 +95,7 @@ class ComputationGraph:
                     statistics[x].append(y)
             self._attached += [*auxiliary, *(y for _, y in updates)]
             roots = [*auxiliary, *(y for _, y in updates), *(x for x, _ in updates)]
-        # A running average that several applications update moves by the mean of their steps.
-        self.updates |= {x: x + sum(y - x for y in ys) / len(ys) for x, ys in statistics.items() if len(ys) > 1}
+        self.updates |= {x: mean_update(x, ys) for x, ys in statistics.items()}
         self.variables = list(found)
 
     # Each variable is pickled with a list of its ancestors, so pickling all of them would take quadratic time.

@@ -120,6 +120,15 @@ def _reached(outputs: Sequence[Variable]) -> set[Variable]:
     return reached
 
 
+def differentiable_leaves(outputs: Sequence[Variable]) -> list[Variable]:
+    """The leaves that a gradient can arrive at: not only through integers, comparisons or ``stop_gradient``."""
+    reached = set(outputs)
+    for node in reversed(sorted_nodes(outputs)):
+        if node.primitive.gradient and any(y in reached and y.dtype in FLOATS for y in node.outputs):
+            reached.update(node.inputs)
+    return [x for x in leaves(outputs) if x in reached and x.dtype in FLOATS]
+
+
 def backpropagate(
     seeds: Mapping[Variable, Variable],
     targets: Sequence[Variable],

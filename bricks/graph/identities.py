@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from typing import Any
 
@@ -60,6 +60,8 @@ training_p = Primitive("training", lambda node, bricks: Type("bool", (), ()), la
 """False, whatever the function's mode, if one of ``bricks`` is frozen when the function is compiled."""
 
 mode_owners: ContextVar[tuple[Any, ...]] = ContextVar("mode_owners", default=())
+#: While an algorithm compiles its step, whether each brick was frozen when the algorithm was made.
+frozen_as: ContextVar[Mapping[Any, bool] | None] = ContextVar("frozen_as", default=None)
 
 
 def copy(x: Any, name: str | None = None) -> Variable:

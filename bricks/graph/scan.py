@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from .annotations import Annotation, annotations_of
+from .computation_graph import mean_update
 from .conditional import find_guards
 from .creation import arange
 from .identities import copy
@@ -15,6 +16,7 @@ from .loop_blocks import in_blocks
 from .node import Node, measure, step_start
 from .origin import current_origin
 from .random import key_p, vary_by_step
+from .roles import BATCH_NORM_POPULATION_STATISTICS, has_roles
 from .scan_arguments import Labels, call_step, listed, positive, read_returned, read_sequences, read_state, same_state
 from .sizes import symbols_of
 from .slicing import slice_axis
@@ -116,19 +118,25 @@ def _carry_updates(
     Returns the carries, and the annotations' entries, which are to hold the final values.
     """
     carries: dict[Variable, Variable] = {}
-    updates, updaters = dict(returned), {}
+    updates, updaters = {x: [value] for x, value in returned.items()}, {}
+    changed = dict.fromkeys(updates)
     while True:  # A new value may itself be computed by a brick that makes updates.
-        for x in [x for x in updates if x not in carries]:
-            carries[x] = loop.carry(x)
-            loop.following[carries[x]] = same_state(updates[x], x, f"The shared variable {x!r}")
+        for x in changed:
+            if x not in carries:
+                carries[x] = loop.carry(x)
+            loop.following[carries[x]] = same_state(mean_update(x, updates[x]), x, f"The shared variable {x!r}")
+        changed = {}
         for annotation in _annotations(loop):
             for x, value in annotation.updates.items():
                 if isinstance(value, Placeholder) or (isinstance(value, Variable) and value not in loop.outside):
-                    if updates.setdefault(x, value) is not value:
-                        remedy = "Apply a brick that makes updates only once in a step."
-                        raise ValueError(current_origin().explain(f"The step updates {x!r} twice.", remedy))
+                    if not any(value is known for known in updates.setdefault(x, [])):
+                        if updates[x] and (x in returned or not has_roles(x, [BATCH_NORM_POPULATION_STATISTICS])):
+                            remedy = "Apply a brick that makes updates only once in a step."
+                            raise ValueError(current_origin().explain(f"The step updates {x!r} twice.", remedy))
+                        updates[x].append(value)
+                        changed[x] = None
                     updaters[id(annotation), x] = (annotation, x)
-        if len(updates) == len(carries):
+        if not changed:
             return carries, list(updaters.values())
 
 

@@ -13,6 +13,8 @@ from bricks.graph.images import is_count
 from bricks.graph.loop import Placeholder
 from bricks.graph.traversal import leaves
 
+_ONE_GRAPH = "Make a new KeyValueCache for each graph. One function serves both the prompt and single tokens."
+
 
 class KeyValueCache:
     """The keys and values of up to ``max_length`` positions of ``batch_size`` sequences, for all layers of one graph.
@@ -37,6 +39,15 @@ class KeyValueCache:
         self.length = shared(np.int64(0), "cache_length")
         self._users: set[Brick] = set()
         self._added: Any = None
+        self._stores: dict[SharedVariable, Brick] = {}
+        self._compiled = False
+        self.length.tag.check_updated = self._require_all_layers
+
+    def _require_all_layers(self, updated: set[SharedVariable]) -> None:
+        if missing := [brick for store, brick in self._stores.items() if store not in updated]:
+            problem = "This function advances a cache without computing this layer, whose part of it would stay empty."
+            raise ValueError(missing[0].explain(problem, _ONE_GRAPH))
+        self._compiled = True
 
     def __len__(self) -> int:
         return int(self.length.get_value())
@@ -53,8 +64,9 @@ class KeyValueCache:
     def extend(self, brick: Brick, new: list[Variable]) -> list[Variable]:
         """What earlier calls gave for these (time, batch, ...) tensors. Calling the function appends these ones."""
         if brick in self._users:
-            remedy = "Make a new KeyValueCache for each graph. One function serves both the prompt and single tokens."
-            raise ValueError(brick.explain("This cache already holds this brick's keys and values.", remedy))
+            raise ValueError(brick.explain("This cache already holds this brick's keys and values.", _ONE_GRAPH))
+        if self._compiled:
+            raise ValueError(brick.explain("A function without this layer already advances this cache.", _ONE_GRAPH))
         self._users.add(brick)
         if self._added is None:
             if any(isinstance(leaf, Placeholder) for leaf in leaves(new)):
@@ -66,7 +78,9 @@ class KeyValueCache:
         remedy = "Call reset() between sequences, or give KeyValueCache a larger max_length."
         end = T.check_range(self.length + self._added, 0, self.max_length, problem, remedy)
         places = T.arange(self._added) + (end - self._added)
-        return [self._store(x, places)[: self.length] for x in new]
+        stores = [self._store(x, places) for x in new]
+        self._stores |= dict.fromkeys(stores, brick)
+        return [store[: self.length] for store in stores]
 
     def _store(self, x: Variable, places: Variable) -> SharedVariable:
         problem = "Expected {1} positions, like the cache's other layers, for its batch_size of {2}, but got {0}."

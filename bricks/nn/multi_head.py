@@ -140,6 +140,9 @@ class MultiHeadAttention(Feedforward, Initializable):
         """The sequence that keys and values come from, and where it is not padding."""
         if attended is None and attended_mask is not None:
             raise ValueError(self.explain("attended_mask was given without attended.", "The input's own mask is mask."))
+        if attended is not None and mask is not None and attended_mask is None:
+            remedy = "Pass the padding of attended as attended_mask or, if it has none, leave mask out."
+            raise ValueError(self.explain("mask hides positions of the input, and not those of attended.", remedy))
         if attended is not None and (self.causal or self.rotary):
             raise ValueError(
                 self.explain("causal and rotary compare positions within one sequence, not with attended.")

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
-from bricks import MainLoop, Model, config, shared, tensor as T
+from bricks import MainLoop, Model, config, function, shared, tensor as T
 from bricks.algorithms import (
     Adam,
+    BatchGradientDescent,
     CompositeRule,
     CostTerm,
     GradientDescent,
@@ -13,6 +14,7 @@ from bricks.algorithms import (
     Scale,
     SumOfCosts,
     l1_penalty,
+    per_batch,
     schedules,
     weight_decay,
 )
@@ -53,6 +55,12 @@ def test_the_last_group_of_an_epoch_is_a_mean_of_its_own_batches():
 
 
 COSTS = {
+    "clipped count": lambda w, v: (T.sqr(w * x - v) * mask).sum() / T.clip(mask.sum(), 1, 1e9),
+    "guarded": lambda w, v: T.switch(mask.sum() > 0, (T.sqr(w * x - v) * mask).sum() / T.maximum(mask.sum(), 1), 0),
+    "stacked": lambda w, v: T.stack([T.sqr(w - x).mean(), (v * x * mask).sum() / T.maximum(mask.sum(), 1)]).mean(),
+    "weights": lambda w, v: (T.sqr(w * x - v) * (mask / T.maximum(mask.sum(), 1))).sum(),
+    "sum": lambda w, v: (T.sqr(w * x - v) * mask).sum() / 2 + w * w,
+    "sum and mean": lambda w, v: T.dot(w * x, mask) + T.sqr(v - x).mean() + w * v,
     "two counts": lambda w, v: (T.sqr(w - x) * mask).sum() / mask.sum() + T.sqr(v * x + w).mean() + w * v,
     "stopped": lambda w, v: T.stop_gradient(T.sqr(w - x).mean() + w * w) + (v * w * x * mask).sum() / mask.sum(),
     "own gradient": lambda w, v: SumOfCosts(
@@ -73,6 +81,33 @@ def test_accumulated_batches_equal_large_ones_term_by_term(name, backend):
         loop = train(algorithm, batch_size, monitor, **data)
         results.append([w.get_value(), v.get_value(), loop.log.current_row["total_gradient_norm"]])
     np.testing.assert_allclose(*results, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "cost",
+    [
+        lambda w: T.sqrt(T.sqr(w - x).mean()),
+        lambda w: (T.sigmoid(w * x) * mask).sum() / (T.sigmoid(w * x).sum() + mask.sum()),
+        lambda w: (w * x * (mask / T.sqrt(mask.sum()))).sum(),
+        lambda w: (w * x).max() + (w * x).sum(),
+    ],
+)
+def test_a_cost_that_does_not_split_into_batches_is_refused_unless_it_is_per_batch(cost):
+    w, batches = shared(0.5, "w"), [{"x": [1, 2], "mask": [1, 0]}, {"x": [4], "mask": [1]}]
+    with pytest.raises(ValueError, match=r"(?s)neither a mean nor a sum.*per_batch"):
+        GradientDescent(cost(w), [w], accumulate=2)
+    slope = function([x, mask], T.grad(cost(w), w), on_unused_input="ignore")
+    expected = 0.5 - np.mean([slope(**batch) for batch in batches])
+    algorithm = GradientDescent(per_batch(cost(w)), [w], accumulate=2, on_unused_sources="ignore")
+    for batch in batches:
+        algorithm.process_batch(batch)
+    assert w.get_value() == pytest.approx(expected, rel=1e-5) and algorithm.examples_seen == 3
+
+
+def test_a_line_search_over_a_stream_adds_up_a_summed_cost():
+    w, stream = shared(0.0, "w"), DataStream(IndexableDataset({"x": np.float32([1, 2, 9])}), SequentialScheme(3, 2))
+    BatchGradientDescent(T.sqr(w - x).sum() + w * w, [w]).minimize(stream)
+    assert w.get_value() == pytest.approx(12 / 4, rel=1e-3)
 
 
 def test_a_sum_of_costs_weighs_and_monitors_its_terms_and_applies_their_updates():
@@ -99,7 +134,7 @@ def test_a_nan_cost_stops_the_run_and_keeps_the_last_good_checkpoint(backend, tm
     assert w.get_value() == -3 and load_parameters(tmp_path / "run.bricks") == {"w": -3}
 
 
-@pytest.mark.parametrize(("accumulate", "expected"), [(1, -7), (2, -1.5)])
+@pytest.mark.parametrize(("accumulate", "expected"), [(1, -7), (2, -1.5 - 4)])
 def test_remove_not_finite_lets_the_run_go_on_and_guards_the_graphs_updates(accumulate, expected):
     w, total = shared(0.0, "w"), shared(0.0, "total")
     cost = SumOfCosts([CostTerm((w * x).mean(), name="term", updates={total: total + x.sum()})])

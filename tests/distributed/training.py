@@ -89,7 +89,7 @@ class At(TrainingExtension):
 
 
 def build(*, noisy=False, accumulate=1, width=5, seed=1, data=None, valid=None, more=(), distributed=True):
-    """A cost whose terms are means over tokens and over rows, with weight decay."""
+    """A cost whose terms are means over tokens and over rows, and a sum, with weight decay."""
     x, y, mask, row = T.matrix("x"), T.matrix("y"), T.vector("mask"), T.lvector("row")
     start = {"weights_init": IsotropicGaussian(0.5), "biases_init": Constant(0), "seed": seed}
     first, second = Linear(3, width, name="first", **start), Linear(width, 2, name="second", **start)
@@ -102,8 +102,9 @@ def build(*, noisy=False, accumulate=1, width=5, seed=1, data=None, valid=None, 
         hidden = Dropout(0.5).apply(normalization.apply(hidden))
     losses = ((second.apply(hidden) - y) ** 2).sum(1)
     cost = ((losses * mask).sum() / mask.sum() + 0.1 * (hidden**2).mean() + 0.01 * (first.W**2).sum()).copy("cost")
+    total = cost + 0.002 * (hidden**2).sum()
     rule = Adam(0.05) if noisy else Momentum(0.05, 0.9)
-    algorithm = GradientDescent(cost=cost, step_rule=CompositeRule([StepClipping(2.0), rule]), accumulate=accumulate)
+    algorithm = GradientDescent(cost=total, step_rule=CompositeRule([StepClipping(2.0), rule]), accumulate=accumulate)
 
     def channels():
         return [

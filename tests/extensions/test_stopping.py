@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from bricks import MainLoop, config, shared, tensor as T
-from bricks.algorithms import UpdatesAlgorithm
+from bricks.algorithms import Adam, UpdatesAlgorithm
 from bricks.data import DataStream, IndexableDataset, SequentialScheme
 from bricks.extensions import (
     Checkpoint,
@@ -51,12 +51,12 @@ def logged(loop, name):
 def test_nan_and_ties_are_never_the_best():
     loop = run([np.nan, 0.5, 0.4, np.nan, 0.4], TrackTheBest("valid_loss"))
     assert loop.status["best_valid_loss"] == 0.4
-    assert list(logged(loop, "valid_loss_best_so_far")) == [4, 6]
+    assert list(logged(loop, "valid_loss_best_so_far")) == [0, 4, 6]
 
 
 def test_two_trackers_of_one_record_both_give_notice():
     trackers = [TrackTheBest("valid_loss", name, choose_best=max) for name in "ab"]
-    loop = run([1, 3, 2], *trackers)
+    loop = run([1, 3, 2], *trackers, before_first_epoch=False)
     assert list(logged(loop, "a")) == list(logged(loop, "b")) == [2, 4]
 
 
@@ -67,7 +67,7 @@ def test_early_stopping_with_default_triggers_leaves_the_best_model_on_disk(chec
     loop = run([5, 3, 4, 3, 1], *[extension] * (checkpoint == "listed"), stopping)
     assert loop.status["epochs_done"] == 4
     assert load_parameters(tmp_path / "best.bricks") == {"clock": 4}
-    assert logged(loop, "valid_loss_best_so_far_patience_epochs") == {2: 2, 4: 2, 6: 1, 8: 0}
+    assert logged(loop, "valid_loss_best_so_far_patience_epochs") == {0: 2, 2: 2, 4: 2, 6: 1, 8: 0}
     assert extension is None or load_parameters(tmp_path / "run.bricks") == {"clock": 8}
 
 
@@ -156,3 +156,33 @@ def test_a_tracker_ahead_of_its_monitor_is_an_error():
 def test_impossible_settings_are_refused(mistake, message):
     with pytest.raises((TypeError, ValueError), match=message):
         mistake()
+
+
+def test_the_model_before_training_can_be_the_best(tmp_path):
+    loop = run([10, 11, 12], EarlyStopping("valid_loss", checkpoint_filename=tmp_path / "best.bricks", epochs=2))
+    assert loop.status["epochs_done"] == 2 and load_parameters(tmp_path / "best.bricks") == {"clock": 0}
+
+
+def test_patience_runs_out_on_a_validation_that_is_always_nan(capsys):
+    loop = run([np.nan] * 6, EarlyStopping("valid_loss", epochs=2), before_first_epoch=False)
+    assert loop.status["epochs_done"] == 3 and "no best model" in capsys.readouterr().err
+
+
+def on_best(event):
+    return FinishAfter().add_condition([event], OnLogRecord("valid_loss_best_so_far"))
+
+
+@pytest.mark.parametrize(
+    ("extensions", "triggers", "message"),
+    [
+        (lambda: [on_best("after_epoch"), TrackTheBest("valid_loss")], {}, "Put it later"),
+        (lambda: [TrackTheBest("valid_loss"), on_best("after_batch")], {}, "a trigger in common"),
+        (lambda: [EarlyStopping("valid_loss", epochs=1)], {"after_epoch": False, "after_training": True}, "in common"),
+        (lambda: [TrackTheBest("valid_loss"), TrackTheBest("valid_loss", "worst", max)], {}, "disagree"),
+        (lambda: [ReduceOnPlateau("valid_loss", Adam().learning_rate)], {}, "the algorithm does not read"),
+        (lambda: [EarlyStopping("valid_loss", patience=3)], {}, "epochs= or iterations="),
+    ],
+)
+def test_an_extension_that_could_never_act_rightly_is_refused(extensions, triggers, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        run([3, 2, 1], *extensions(), **triggers)

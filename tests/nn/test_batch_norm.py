@@ -174,7 +174,8 @@ def test_a_frozen_brick_in_a_loop_keeps_its_statistics():
     layer, x = ready(nn.BatchNormalization(3)), T.tensor3("x")
     cost = scan(lambda step: layer.apply(step), x)[0].sum()
     layer.freeze()
-    train(cost, DATA[None], parameters=[layer.shift])
+    with pytest.warns(UserWarning, match="although frozen"):
+        train(cost, DATA[None], parameters=[layer.shift])
     np.testing.assert_allclose(layer.shift.get_value(), [-0.06] * 3)
     np.testing.assert_array_equal(statistics(layer), [[0] * 3, [1] * 3])
 
@@ -197,3 +198,15 @@ def test_results_gradients_and_averages_are_pytorchs():
     expected.exp().sum().backward()
     np.testing.assert_allclose(found, [expected.detach().numpy(), tensor.grad.numpy()], atol=1e-5)
     np.testing.assert_allclose(y.eval({x: images}), theirs.eval()(tensor).detach().numpy(), atol=1e-6)
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_two_applications_in_a_step_count_equally(frozen):
+    layer, x = nn.BatchNormalization(1, momentum=0.5), T.tensor3("x")
+    layer.initialize()
+    layer.freeze(frozen)
+    graph = ComputationGraph(scan(lambda step: layer.apply(step) + layer.apply(step + 10), x)[0])
+    function([x], graph.outputs, graph.updates, training=True, backend="numpy")([[[0], [2]], [[4], [6]]])
+    assert layer.population_mean.get_value() == (0 if frozen else 0.25 * 6 + 0.5 * 10)
+    with pytest.raises(ValueError, match="inside a scan"):
+        get_batch_normalization_updates(graph, allow_duplicates=True)

@@ -166,3 +166,21 @@ def test_a_decoder_block_and_its_gradient_are_pytorchs(pre_norm):
     expected.sin().sum().backward()
     found = function([x], [y, grad(T.sin(y).sum(), x)])(X)
     np.testing.assert_allclose(found, [expected.detach().numpy(), tensor.grad.numpy()], 1e-3, 1e-4)
+
+
+def test_a_function_must_compute_every_layer_of_its_cache():
+    first, second = (nn.MultiHeadAttention(4, 2, causal=True, name=name) for name in ("first", "second"))
+    x, cache = T.tensor3("x"), nn.KeyValueCache(9)
+    outputs = [layer.apply(x, cache=cache) for layer in (first, second)]
+    with pytest.raises(ValueError, match="without computing this layer"):
+        function([x], outputs[0], backend="numpy")
+    cache = nn.KeyValueCache(9)
+    first.initialize()
+    function([x], first.apply(x, cache=cache), backend="numpy")
+    with pytest.raises(ValueError, match="already advances this cache"):
+        second.apply(x, cache=cache)
+
+
+def test_a_mask_that_would_hide_nothing_is_refused():
+    with pytest.raises(ValueError, match="as attended_mask"):
+        nn.MultiHeadAttention(4, 2).apply(T.tensor3("x"), mask=T.matrix("mask"), attended=T.tensor3("attended"))
