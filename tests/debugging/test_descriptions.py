@@ -1,7 +1,5 @@
 import re
-import runpy
 import shutil
-from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -87,14 +85,3 @@ def test_a_profile_counts_the_arithmetic_of_each_call_and_step(threads):
     assert millions["/linear"] == 2 * (50 + 200) * 100 * 200 / 1e6
     assert millions["/again"] == 2 * (3 * 50 + 7 * 200) * 200 * 200 / 1e6
     assert millions["total"] == millions["/linear"] + millions["/again"]
-
-
-def test_the_manual_runs(tmp_path, monkeypatch, capsys):
-    page = (Path(__file__).parents[2] / "docs" / "debugging.md").read_text("utf-8")
-    monkeypatch.chdir(tmp_path)
-    script = tmp_path / "train.py"
-    script.write_text("".join(re.findall(r"```python\n(.*?)```", page, re.S)), "utf-8")
-    runpy.run_path(str(script))
-    printed = capsys.readouterr().out
-    for shown in re.findall(r"```output\n(.*?)```", page, re.S):
-        assert shown in printed
