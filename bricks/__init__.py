@@ -45,10 +45,10 @@ _LAZY |= dict.fromkeys(["Model", "draw_bricks", "draw_graph", "summary"], "core"
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("algorithms", "core", "data", "extensions", "graph", "nn", "serialization", "tensor"):
+        return import_module(f"bricks.{name}")
     if name not in __all__:
         raise AttributeError(f"module 'bricks' has no attribute {name!r}")
-    if name == "tensor":
-        return import_module("bricks.tensor")
     globals()[name] = getattr(import_module(f"bricks.{_LAZY.get(name, 'graph')}"), name)
     return globals()[name]
 

@@ -8,6 +8,7 @@ array([0., 0.], dtype=float32)
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -68,6 +69,8 @@ nnet = SimpleNamespace(
     binary_crossentropy=_operations.binary_crossentropy,
     categorical_crossentropy=_operations.categorical_crossentropy,
 )
+
+sys.modules[f"{__name__}.nnet"] = nnet  # type: ignore[assignment]  # For `from bricks.tensor.nnet import ...`.
 
 __all__ = [
     "TensorType",

@@ -52,7 +52,8 @@ class Summary:
         *widths, last = (max(map(len, column)) for column in zip(*table, strict=True))
         lines = ["  ".join([*map(str.ljust, cells, widths), cells[-1].rjust(last)]).rstrip() for cells in table]
         frozen = f", of which {self.frozen:,} are frozen" if self.frozen else ""
-        return "\n".join([*lines, f"{self.total:,} parameters ({self.nbytes / 2**20:,.1f} MiB){frozen}"])
+        size = f"{self.nbytes / 2**20:,.1f} MiB" if self.nbytes >= 2**17 else f"{self.nbytes:,} bytes"
+        return "\n".join([*lines, f"{self.total:,} parameters ({size}){frozen}"])
 
 
 def summary(
@@ -69,7 +70,7 @@ def summary(
     >>> summary(Linear(3, 2).apply(T.matrix("x")), {"x": (5, 3)})
     Brick    Class   Output  Parameters        Count
     /linear  Linear  (5, 2)  W (3, 2), b (2,)      8
-    8 parameters (0.0 MiB)
+    8 parameters (32 bytes)
     """
     graph = as_model([] if isinstance(model, Brick) else model)
     tops = [model] if isinstance(model, Brick) else graph.get_top_bricks()

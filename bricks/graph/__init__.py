@@ -6,6 +6,7 @@ from .computation_graph import ComputationGraph
 from .conditional import ifelse
 from .derivatives import Lop, Rop, hessian, jacobian
 from .describe import describe
+from .elementwise import elementwise_primitive
 from .external import as_op
 from .filter import VariableFilter
 from .gradient import DisconnectedInputError, grad
@@ -99,6 +100,7 @@ __all__ = [
     "as_op",
     "batch_normalization",
     "describe",
+    "elementwise_primitive",
     "get_application_call",
     "get_batch_normalization_updates",
     "get_brick",

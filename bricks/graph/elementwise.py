@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from inspect import Parameter, Signature
 from typing import Any
 
 import numpy as np
@@ -160,7 +161,24 @@ def operation(primitive: Primitive, rule: Callable[[str], str], arity: int, doc:
 
     apply.__name__ = apply.__qualname__ = primitive.name
     apply.__doc__ = doc
+    names = ["x"] if arity == 1 else "abcdefgh"[:arity]
+    apply.__signature__ = Signature([Parameter(name, Parameter.POSITIONAL_ONLY) for name in names])  # type: ignore[attr-defined]
     return apply
+
+
+def elementwise_primitive(
+    name: str, numpy_function: Callable[..., Any], code: str, *gradients: Callable[..., Variable] | None
+) -> Callable[..., Variable]:
+    """A new operation on floats that fuses like the built-in ones, with an operand for each of ``gradients``.
+
+    ``code`` is its expression in C, on the operands ``{0}``, ``{1}``... and the functions of ``math.h``. Each gradient
+    maps (output gradient, output, *operands) to that of one operand, or is ``None``.
+
+    >>> hypot = elementwise_primitive("example_hypot", np.hypot, "hypot({0}, {1})", None, None)
+    >>> float(hypot(3, 4).eval())
+    5.0
+    """
+    return operation(define(name, numpy_function, code, *gradients), as_float, len(gradients), f"``{code}``.")
 
 
 def uniform_value(x: Variable) -> Any:

@@ -1,6 +1,8 @@
 """The families of input types, the operators' other names, and the roles that the library gives."""
 
 import operator
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -85,3 +87,8 @@ def test_a_rules_state_and_a_draws_state_have_their_roles():
     keys = ["w:velocity", "learning_rate", "momentum", "examples_seen"]
     assert found(graph.ALGORITHM_STATE, state.values()) == {state[key] for key in keys}
     assert len(found(graph.RANDOM_STATE, state.values())) == 1
+
+
+def test_the_packages_and_nnet_can_be_reached_as_people_expect():
+    script = "import bricks; bricks.nn.Linear; from bricks.tensor.nnet import sigmoid; print(sigmoid.__name__)"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "sigmoid"
