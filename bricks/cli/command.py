@@ -100,8 +100,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status."""
     words = list(sys.argv[1:] if arguments is None else arguments)
     end = words.index("--") if "--" in words and words[0] == "resume" else len(words)
-    options = vars(_parser().parse_args(words[:end]))
+    parser = _parser()
+    known, unknown = parser.parse_known_args(words[:end])
+    options = vars(known)
     name = options.pop("command")
+    if unknown:
+        hint = ". Arguments for the script go after --, as in: bricks resume FILE -- --epochs 5"
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}{hint if name == 'resume' else ''}")
 
     from bricks.serialization import CheckpointError, continue_training
 

@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from bricks.serialization import CheckpointError, DamagedCheckpointError
-from bricks.serialization.files import is_locked, previous_path
+from bricks.serialization.archive import mention_previous
+from bricks.serialization.files import is_locked
 
 
 class NotYetError(CheckpointError):
@@ -25,11 +26,9 @@ def reading(file: Path) -> Iterator[Path]:
     except FileNotFoundError as error:
         if is_locked(path):
             raise NotYetError(f"The run that saves to {file} is still starting.") from error
-        raise CheckpointError(f"There is no file {file}.") from error
+        raise CheckpointError(f"There is no file {file}.{mention_previous(path)}") from error
     except DamagedCheckpointError as error:
-        if previous_path(path).exists():
-            raise DamagedCheckpointError(f"{error} Try the previous save, {previous_path(path)}.") from error
-        raise
+        raise DamagedCheckpointError(f"{error}{mention_previous(path)}") from error
 
 
 def printable(text: object) -> str:

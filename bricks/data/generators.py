@@ -32,25 +32,14 @@ def next_seed(rng: Any, purpose: str = "") -> int:
     return int.from_bytes(hashlib.sha256(purpose.encode() + drawn).digest()[:8] if purpose else drawn, "little")
 
 
-def torch_generators() -> list[Any]:
-    return [sys.modules["torch"].default_generator] if "torch" in sys.modules else []
-
-
-def global_generators() -> list[Any]:
-    return [*kinds.global_generators(), *torch_generators()]
-
-
 def get_states(generators: Sequence[Any]) -> list[Any]:
-    return [kinds.generator_state(g) if kinds.is_generator(g) else ("torch", g.get_state().numpy()) for g in generators]
+    return [kinds.generator_state(generator) for generator in generators]
 
 
 def set_states(generators: Sequence[Any], states: Sequence[Any]) -> None:
     # PyTorch's global generator comes last, and is absent until something imports it.
     for generator, (kind, state) in zip(generators, states, strict=False):
-        if kind == "torch":
-            generator.set_state(sys.modules["torch"].tensor(state))
-        else:
-            kinds.restored_generator(generator, kind, state)
+        kinds.restored_generator(generator, kind, state)
 
 
 @contextmanager
@@ -64,7 +53,10 @@ def preserved(generators: Sequence[Any]) -> Iterator[None]:
 
 
 def next_number(generator: Any) -> float:
-    """What a generator of NumPy or Python would draw next."""
+    """What a generator would draw next."""
+    if kinds.is_torch_generator(generator):
+        with preserved([generator]):
+            return sys.modules["torch"].rand((), generator=generator, device=generator.device).item()
     generator = copy.deepcopy(generator)
     return (np.random.Generator(generator) if isinstance(generator, np.random.BitGenerator) else generator).random()
 
@@ -76,7 +68,7 @@ def reseed(generator: Any, text: str) -> None:
         generator.seed(int.from_bytes(digest, "little"))
     elif isinstance(generator, np.random.RandomState):
         generator.seed(np.frombuffer(digest, "<u4"))
-    elif kinds.is_generator(generator):
+    elif not kinds.is_torch_generator(generator):
         bits = getattr(generator, "bit_generator", generator)
         bits.state = type(bits)(int.from_bytes(digest, "little")).state
     else:

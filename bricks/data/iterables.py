@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import weakref
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from bricks.data.generators import get_states, preserved, set_states, torch_generators
+from bricks.data.generators import get_states, preserved, set_states
 from bricks.data.iterators import Counted, Unrepeatable, is_unrepeatable
 from bricks.data.streams import AbstractDataStream, source_names
+from bricks.data.workers import leave_signals_to
 from bricks.serialization import describe_data, kinds
 from bricks.serialization.messages import notify
 
@@ -53,8 +56,11 @@ class IterableStream(AbstractDataStream):
         # Checkpoints search these attributes for what changes from one epoch to the next.
         self._parts = [iterable, *(getattr(iterable, name, None) for name in _LOADER_PARTS if _is_loader(iterable))]
         self._torch = _TorchGenerators(iterable)
-        if kinds.is_users(type(iterable).__module__) and hasattr(iterable, "__dict__"):
-            self._numbers = _Numbers(iterable)
+        holders = {f"_{name}": getattr(iterable, name) for name in _LOADER_PARTS if _is_loader(iterable)}
+        for name, holder in (holders or {"_numbers": iterable}).items():
+            cls: Any = type(holder)
+            if hasattr(holder, "__dict__") and not isinstance(holder, kinds.CODE) and not kinds.is_resource(cls):
+                setattr(self, name, _numbers_of(holder))
         if _is_loader(iterable) and getattr(iterable, "persistent_workers", False):
             notify(
                 "The workers of this DataLoader keep state that cannot be saved, so a resumed run may get other "
@@ -81,7 +87,8 @@ class IterableStream(AbstractDataStream):
 
     def generators(self) -> list[Any]:
         """The random generators that the iterable may draw from."""
-        return [*kinds.global_generators(), *kinds.generators_within(self._parts).values(), *self._torch.generators()]
+        torch, found = self._torch.generators(), kinds.generators_within(self._parts).values()
+        return [*kinds.global_generators()[:2], *(other for other in found if other not in torch), *torch]
 
     def named(self, item: Any) -> dict[str, Any]:
         """An item as a dictionary of arrays."""
@@ -150,9 +157,27 @@ class _Pass(Counted):
 
 
 def _items(stream: IterableStream, sources: Sequence[str] | None) -> Generator[Any, None, None]:
-    for item in stream.iterable:
+    for item in _started(stream.iterable):
         named = stream.named(item)
         yield named if sources is None else tuple(named.values())
+
+
+def _started(iterable: Any) -> Iterable[Any]:
+    """The workers of a ``DataLoader`` must outlive a signal to the whole job, or it raises before the run is saved."""
+    if not _is_loader(iterable) or not iterable.num_workers:
+        return iterable
+    own = iterable.worker_init_fn
+    iterable.worker_init_fn = partial(_start_worker, os.getpid(), own)
+    try:
+        return map(lambda item: item, iterable)  # noqa: C417 (this calls __iter__ now, and only once)
+    finally:
+        iterable.worker_init_fn = own
+
+
+def _start_worker(parent: int, own: Any, number: int) -> None:
+    leave_signals_to(parent)
+    if own is not None:
+        own(number)
 
 
 class _TorchGenerators:
@@ -165,7 +190,7 @@ class _TorchGenerators:
         self.own = [holder.generator for holder in holders if hasattr(getattr(holder, "generator", None), "get_state")]
 
     def generators(self) -> list[Any]:
-        return [*self.own, *torch_generators()]
+        return [*self.own, *kinds.global_generators()[2:]]
 
     def state_dict(self) -> dict[str, Any]:
         return {"states": get_states(self.generators())}
@@ -177,10 +202,15 @@ class _TorchGenerators:
 class _Numbers:
     """Shows checkpoints the attributes of a user's iterable as those of a dataset: its counters, not its data."""
 
-    holds_data = True
+    holds_data = stands_in = True
 
     def __init__(self, iterable: Any) -> None:
         self.__dict__ = iterable.__dict__
+
+
+def _numbers_of(holder: Any) -> _Numbers:
+    unsaved = getattr(type(holder), "unsaved_attributes", ())
+    return (type("_Numbers", (_Numbers,), {"unsaved_attributes": unsaved}) if unsaved else _Numbers)(holder)
 
 
 _LOADER_PARTS = ("dataset", "sampler", "batch_sampler", "collate_fn")

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 
-from bricks.data.generators import global_generators, preserved
-from bricks.serialization import has_state_dict
+from bricks.data.generators import preserved
+from bricks.serialization.kinds import attributes, global_generators, has_state_dict, is_resource
 
 if TYPE_CHECKING:
     from bricks.data.streams import AbstractDataStream
@@ -225,6 +225,12 @@ class Zipped(EpochIterator):
             iterator.load_state_dict(position)
 
 
+def _holds_iterator(stream: Any) -> bool:
+    """Whether a stream has a generator or the like, which only reading the epoch again brings back to its place."""
+    held: list[Any] = [type(value) for value in attributes(stream).values() if not has_state_dict(value)]
+    return any(issubclass(cls, Iterator) and not is_resource(cls) for cls in held)
+
+
 class DataIterator(EpochIterator):
     """One epoch of a stream: tuples in the order of its sources, or dictionaries.
 
@@ -307,7 +313,7 @@ class DataIterator(EpochIterator):
         if self.finished:
             return {"position": self.position, "finished": True}
         parts = {name: part.state_dict() if has_state_dict(part) else None for name, part in self._parts().items()}
-        if any(part is None for part in parts.values()):
+        if any(part is None for part in parts.values()) or _holds_iterator(self.data_stream):
             return {"position": self.position}
         return {"position": self.position, "parts": parts}
 

@@ -12,7 +12,7 @@ from operator import length_hint
 from typing import Any
 
 from bricks.data.datasets import Dataset
-from bricks.data.generators import as_generator, global_generators, next_number, next_seed, preserved, reseed
+from bricks.data.generators import as_generator, next_number, next_seed, preserved, reseed
 from bricks.data.iterators import EpochIterator, discard, jumps, require_reached, skip
 from bricks.data.schemes import whole_number
 from bricks.data.streams import AbstractDataStream, is_ours
@@ -108,7 +108,7 @@ def _users_generators(stream: Any) -> list[Any]:
     for stage in _stages(stream):
         held = [v for v in getattr(stage, "__dict__", {}).values() if not (is_ours(stage) and kinds.is_generator(v))]
         found += [generator for value in (stage, *held) for generator in kinds.generators_within(value).values()]
-    known = set(map(id, global_generators()))
+    known = set(map(id, kinds.global_generators()))
     return list({id(generator): generator for generator in found if id(generator) not in known}.values())
 
 
@@ -124,7 +124,7 @@ class _Epoch:
         self._keys = [next_number(generator) for generator in self._own]  # So the user's seeds still count.
 
     def generators(self) -> list[Any]:
-        return [*self._own, *global_generators()]
+        return [*self._own, *kinds.global_generators()]
 
     def make(self, index: int) -> Any:
         for generator, key in zip(self.generators(), itertools.chain(self._keys, itertools.count()), strict=False):
@@ -135,9 +135,9 @@ class _Epoch:
         """Pass over ``count`` items, of which the first has the number ``start``. Returns how many there were."""
         return skip(self.items, count) if self.shared else discard(map(self.make, itertools.count(start)), count)
 
-    def capture(self) -> tuple[Any, Capture]:
+    def capture(self, copy: bool = False) -> tuple[Any, Capture]:
         """The attributes of the stream, without its random generators."""
-        capture = Capture(self.generators())
+        capture = Capture(self.generators(), copy=copy)
         return capture.tree(self.stream, "data_stream", graphs=False), capture
 
 
@@ -179,6 +179,7 @@ class _InWorkers(_Position):
         super().__init__(epoch)
         self.count, self.slots, self.share = workers, slots, share if epoch.shared else (0, 1)
         self.workers: list[Worker] = []
+        self._at_first_read: tuple[Any, Capture] | None = None
 
     def stop(self) -> None:
         while self.workers:
@@ -187,6 +188,8 @@ class _InWorkers(_Position):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.stop()
         super().load_state_dict(state)
+        # The loop has put the stream back to the epoch's first read, and will now bring it up to date.
+        self._at_first_read = self.epoch.capture(copy=True) if self.position else None
 
     def __next__(self) -> Any:
         kind, item = self._receive()
@@ -227,7 +230,10 @@ class _InWorkers(_Position):
 
     def _messages(self, number: int) -> Iterator[tuple[int, Any]]:
         """What one worker sends. This runs in its process."""
-        return self._some_items(number) if self.epoch.shared else self._all_items()
+        if self._at_first_read is not None:  # The first workers never saw what has changed since.
+            tree, capture = self._at_first_read
+            Restore(capture.arrays, overwrite=True).value(tree, "data_stream", self.epoch.stream)
+        yield from self._some_items(number) if self.epoch.shared else self._all_items()
 
     def _all_items(self) -> Iterator[tuple[int, Any]]:
         """Every item, and then what making them has changed in the stream."""

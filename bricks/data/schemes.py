@@ -81,10 +81,11 @@ class IndexRequests(EpochIterator):
         return self.order[start : start + self.skip(count)].tolist()
 
     def state_dict(self) -> dict[str, Any]:
-        return {"seed": self.seed, "position": self.position}
+        return {"seed": self.seed, "position": self.position, "batch_size": self.batch_size}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.seed, self.position = state["seed"], state["position"]
+        self.batch_size = state.get("batch_size", self.batch_size)
         vars(self).pop("order", None)
 
 
@@ -105,7 +106,7 @@ class BatchSizeScheme(IterationScheme):
 
 
 class _OverIndices(IterationScheme):
-    unsaved_attributes: tuple[str, ...] = ("indices", "batch_size", "sorted_indices")
+    unsaved_attributes: tuple[str, ...] = ("indices", "sorted_indices")
 
     def __init__(self, examples: int | Iterable[int]) -> None:
         self.indices = _indices(examples)

@@ -46,7 +46,9 @@ class Lines(EpochIterator):
             if line:
                 if ("\0" in line or not line.isascii()) and (found := _MISREAD.search(line)):
                     raise self._encoding_error(" has a NUL" if found[0] == "\0" else "")
-                return line.removesuffix("\n")
+                if self.number == 1 and line[-1] != "\n" and "\r" in line[:-1]:
+                    raise ValueError(f"{self.place}: the file has CR but no LF. End its lines with LF or CRLF.")
+                return line.removesuffix("\n").removesuffix("\r")
             self.close()
             self.index, self.number, self._offset = self.index + 1, 0, 0
         raise StopIteration
@@ -57,7 +59,8 @@ class Lines(EpochIterator):
         try:
             if self._file is None:
                 opener: Any = gzip.open if path.suffix == ".gz" else open
-                file = self._file = opener(path, "rt", encoding=self.encoding, errors="surrogateescape")
+                # A lone CR does not end a line, or it would shift one of two parallel files.
+                file = self._file = opener(path, "rt", encoding=self.encoding, errors="surrogateescape", newline="\n")
                 self._close_file = weakref.finalize(self, file.close)
                 file.seek(self._offset)
             return self._file.readline()

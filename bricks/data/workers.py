@@ -18,7 +18,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 # A scheduler or a terminal signals the whole group. The main process still needs its batches to stop in order.
-_LEFT_TO_THE_PARENT = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+_LEFT_TO_THE_PARENT = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP)
 # The file is sparse, so a slot takes only the memory that its values have needed. One write cannot be larger.
 _SLOT_BYTES = 2**31 - 2**12
 _MAX_SLOTS = 4096  # Each free slot is a byte in a pipe, which must never be full.
@@ -113,6 +113,22 @@ class Worker:
         self._count += 1
         _flush()
         os.write(announce, len(parts[0]).to_bytes(8, "little"))
+
+
+def leave_signals_to(parent: int) -> None:
+    """Make another library's worker deaf to signals, but for the SIGTERM with which its parent ends it."""
+    if sys.platform == "darwin":  # It cannot tell who sent a signal.
+        os.setpgid(0, 0)
+        return
+
+    def wait() -> NoReturn:
+        while True:
+            received = signal.sigwaitinfo(_LEFT_TO_THE_PARENT)
+            if (received.si_signo, received.si_pid) == (signal.SIGTERM, parent):
+                os._exit(0)
+
+    signal.pthread_sigmask(signal.SIG_BLOCK, _LEFT_TO_THE_PARENT)
+    threading.Thread(target=wait, daemon=True).start()
 
 
 def _anonymous_file() -> int:

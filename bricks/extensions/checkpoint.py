@@ -61,8 +61,7 @@ class Checkpoint(SimpleExtension):
             raise ValueError(f"keep_last is a number of saves from 1 up, not {keep_last!r}.")
         if resume and weights_only:
             raise ValueError("Weights alone cannot be resumed. Add a second Checkpoint for the whole run.")
-        if resume is None:
-            resume = os.environ.get("SLURM_RESTART_COUNT", "0") not in ("", "0")
+        requeued = resume is None and os.environ.get("SLURM_RESTART_COUNT", "0") not in ("", "0")
         main = absolute_path(path, self)
         if main.suffix in (".safetensors", ".npz"):
             raise ValueError(f"Checkpoint does not write {main.suffix}. Use .bricks, and convert with bricks export.")
@@ -70,7 +69,9 @@ class Checkpoint(SimpleExtension):
             kwargs.setdefault("on_interrupt", True)
             kwargs.setdefault("every_n_minutes", 10)
         triggered = any(value for name, value in kwargs.items() if name != "name")
-        self.save_target = SaveTarget([main], resume, allow_changes, weights_only, int(keep_last or 0), triggered)
+        self.save_target = SaveTarget(
+            [main], resume or requeued, allow_changes, weights_only, int(keep_last or 0), triggered, requeued
+        )
         self.parameters = parameters if isinstance(parameters, Mapping | None) else by_path(parameters)
         self.keep_best = None if keep_best is None else checked_name(keep_best)
         self.choose_best = checked_choice(choose_best)

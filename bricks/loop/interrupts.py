@@ -10,7 +10,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from bricks.serialization.messages import Forgiving
+
 AFTER_EPOCH, AFTER_BATCH = 1, 2
+_OUTPUTS = ("stdout", "stderr")
 
 
 class Postponed(BaseException):
@@ -33,18 +36,22 @@ class Interrupts:
     def handled(self) -> Iterator[None]:
         try:
             if threading.current_thread() is threading.main_thread():
-                for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
+                for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP):
                     # None is a handler that Python did not install, and could not put back.
                     if (previous := signal.getsignal(number)) not in (None, signal.SIG_IGN):
                         self._previous[number] = previous
                         signal.signal(number, self._receive)
             yield
         finally:
-            self._uninstall()
+            if self._previous:
+                self._uninstall()
 
     def _uninstall(self) -> None:
         for number, previous in self._previous.items():
             signal.signal(number, previous)
+        for name in _OUTPUTS:
+            if isinstance(output := getattr(sys, name), Forgiving):
+                setattr(sys, name, output.stream)
 
     def _receive(self, number: int, frame: Any) -> None:
         received = signal.Signals(number)
@@ -52,6 +59,9 @@ class Interrupts:
             self._uninstall()
             signal.raise_signal(received)
             return
+        for name in _OUTPUTS:  # The signal may end their reader, such as tee, and a print must not cost the save.
+            if not isinstance(output := getattr(sys, name), Forgiving | None):
+                setattr(sys, name, Forgiving(output))
         if received != signal.SIGINT:
             # Schedulers often signal both the process and its group, so a repeat must not cut the save short.
             self.level, self.urgent, self._number = AFTER_BATCH, True, received

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 from numbers import Integral
 from typing import Any
 
-from bricks.serialization.logs import StoredLog, collector_paused
+from bricks.graph.collector import collector_paused
+from bricks.serialization.logs import StoredLog
 from bricks.serialization.tables import LogTable
 
 

@@ -231,6 +231,8 @@ class MainLoop:
                     continue
                 if self.epoch_iterator is None:
                     self.open_epoch()
+                assert self._state is not None
+                self._state.note_first_read(may_differ=any(self._handlers["before_epoch"]))
                 if self._run_batches():
                     self._end_epoch()
         except Postponed:
@@ -348,6 +350,14 @@ class MainLoop:
             except (Exception, SystemExit) as other:
                 self._saves.note_error(other)
                 error.add_note(f"While handling this, on_error of {extension.name} raised {other!r}.")
+        # The signal may have ended something that the run relies on, before the run had been saved.
+        if self._interrupts.level and not self.interrupted and self.ranks == 1 and self.profile.elapsed:
+            for extension in filter(_follows_run, self._saves.savers().values()):
+                try:
+                    extension.do("on_error", error)
+                    error.add_note(f"The state at this error is in {self.log.current_row['saved_to'][-1]}.")
+                except Exception as other:
+                    error.add_note(f"While handling this, {extension.name} raised {other!r}.")
 
     def refresh_extensions(self) -> None:
         """Ask the extensions again, before the next event, which callbacks they handle."""

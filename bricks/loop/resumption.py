@@ -9,11 +9,11 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from bricks.loop.run_state import SavedRun
+from bricks.loop.saved_run import SavedRun
 from bricks.serialization import files
 from bricks.serialization.archive import has_save, manifest_at, read_with_fallback
 from bricks.serialization.files import CheckpointError
-from bricks.serialization.launch import Request
+from bricks.serialization.launch import Request, current_script
 
 
 @dataclass(frozen=True)
@@ -87,6 +87,40 @@ def skipped_calls(request: Request, done: int, site: list[int]) -> list[dict[str
         return []
     skipped = earlier[: sites.index(site)]
     return [call | {"path": call["path"] and beside(request.path, call["path"])} for call in skipped]
+
+
+def earlier_loop_of_job(path: Path, done: int, site: list[int], allow_changes: bool) -> Resumption | None:
+    """In a requeued job, the final state of this ``run()``, if a later loop has since taken over its path."""
+    manifest, command = manifest_at(path), current_script().command
+    if manifest is None or not manifest.get("command") or command is None:
+        return None
+    request = Request(path, manifest, allow_changes, command)
+    number = done + len(skipped_calls(request, done, site))
+    if number >= manifest["call"] or (call := manifest["earlier"][number])["run"] == manifest["run"]:
+        return None
+    used = None if call["path"] is None else beside(path, call["path"])
+    if call["site"] == site if used is None else used in (path, *takewhile(has_save, files.aside_paths(path))):
+        return earlier_loop(request, number)
+    return None  # That call had a file of its own, so the script has skipped it this time.
+
+
+def recorded_files(manifest: dict[str, Any], home: Path) -> tuple[dict[str, list[Path]], dict[Path, Path]]:
+    """By extension, the files of the run whose checkpoint is at ``home``. Also the former name of each that has one.
+
+    If the checkpoint has been renamed, copied or moved aside, the others are named after it.
+    """
+    recorded = {key: [beside(home, name) for name in names] for key, names in manifest["files"].items()}
+    key, position = manifest["writer"]
+    if position is None or (written := recorded[key][position]) == home:
+        return recorded, {}
+    main, tail = recorded[key][0], written.name.removeprefix(recorded[key][0].stem)
+    renamed = home if position == 0 else main
+    if position and tail != written.name and home.name.endswith(tail) and home.name != tail:
+        renamed = home.with_name(home.name.removesuffix(tail) + main.suffix)
+    now = {path: files.following(path, main, renamed) for paths in recorded.values() for path in paths}
+    now[written] = home
+    former = {new: old for old, new in now.items() if new not in (old, home)}
+    return {name: [now[path] for path in paths] for name, paths in recorded.items()}, former
 
 
 def beside(checkpoint: Path, name: str) -> Path:

@@ -2,88 +2,37 @@
 
 from __future__ import annotations
 
+import importlib
 import json
 import math
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bricks.data import IterationScheme
+from bricks.data.streams import is_ours
 from bricks.loop.events import PendingEvent, by_key
-from bricks.loop.team import Team, digest
-from bricks.serialization.archive import Archive, to_json
+from bricks.loop.saved_run import VARIABLES, Contents, SavedRun
+from bricks.serialization import starting
+from bricks.serialization.archive import to_json
 from bricks.serialization.capture import Capture
+from bricks.serialization.files import CheckpointError
 from bricks.serialization.fingerprints import data_differences, graph_differences
 from bricks.serialization.kinds import global_generators, has_state_dict, is_users
-from bricks.serialization.launch import run_manifest
-from bricks.serialization.logs import LogEncoder, StoredLog
+from bricks.serialization.logs import LogEncoder
 from bricks.serialization.messages import notify
 from bricks.serialization.restore import Restore
 
 if TYPE_CHECKING:
     from bricks.loop.main_loop import MainLoop
 
-_VARIABLES, _STARTING, _EPOCH = "variables/", "starting/", "epoch/"
-_RANKS = "ranks/"
+_STARTING, _EPOCH, _FIRST_READ = "starting/", "epoch/", "first_read/"
+_REPLACED = "an extension has replaced the loop's stream, or a scheme's indices"
 _LOG_READER = "checkpoint"
-#: What a file holds: the name of each parameter's array, the encoded members, and all arrays.
-Contents = tuple[dict[str, str], dict[str, bytes], dict[str, np.ndarray]]
-
-
-@dataclass(frozen=True)
-class SavedRun:
-    """A checkpoint that has been verified. Its shared variables stay in the open ``archive`` until they are needed."""
-
-    archive: Archive
-    manifest: dict[str, Any]
-    state: dict[str, Any]
-    fingerprints: dict[str, Any]
-    arrays: dict[str, np.ndarray]
-    log: StoredLog
-    #: What the names start with of the arrays that take the place of rank 0's.
-    prefix: str = ""
-
-    @classmethod
-    def read(cls, archive: Archive) -> SavedRun:
-        manifest, state, prints = run_manifest(archive), archive.json("state.json"), archive.json("fingerprints.json")
-        archive.verify_arrays()
-        arrays = archive.arrays(name for name in archive.stored if not name.startswith((_VARIABLES, _RANKS)))
-        saved = cls(archive, manifest, state, prints, arrays, StoredLog.read(archive))
-        archive.keep_open()
-        return saved
-
-    def of_rank(self, rank: int) -> SavedRun:
-        """The run as it was on one of the other ranks that saved it."""
-        prefix, archive = f"{_RANKS}{rank}/", self.archive
-        names = [
-            name for name in archive.stored if name.startswith(prefix) and not name.startswith(prefix + _VARIABLES)
-        ]
-        arrays = self.arrays | {name.removeprefix(prefix): archive.array(name) for name in names}
-        return replace(self, state=archive.json(f"{prefix}state.json"), arrays=arrays, prefix=prefix)
-
-    @property
-    def variables(self) -> dict[str, str]:
-        """The array of each shared variable."""
-        starts = dict.fromkeys([_VARIABLES, self.prefix + _VARIABLES])
-        return {name.removeprefix(s): name for s in starts for name in self.archive.stored if name.startswith(s)}
-
-    def under(self, prefix: str) -> dict[str, np.ndarray]:
-        return {name.removeprefix(prefix): array for name, array in self.arrays.items() if name.startswith(prefix)}
-
-
-def with_other_ranks(contents: Contents, team: Team) -> Contents:
-    """On rank 0, its contents and whatever differs on each other rank. Those call this too."""
-    names, members, arrays = contents
-    digests = {name: digest(array) for name, array in arrays.items()}
-    first = team.from_first(digests)
-    own = {name: array for name, array in arrays.items() if digests[name] != first.get(name)}
-    for rank, (state, differing) in enumerate(team.collect((members["state.json"], own))[1:], 1):
-        members = members | {f"{_RANKS}{rank}/state.json": state}
-        arrays = arrays | {f"{_RANKS}{rank}/{name}": array for name, array in differing.items()}
-    return names, members, arrays
 
 
 class RunState:
@@ -101,9 +50,12 @@ class RunState:
         self._outputs = list(getattr(loop.model, "outputs", ()))
         # The values at the first run(). The script overrules the checkpoint only where these have been edited.
         self._hyperparameters = {name: self._own[name].get_value() for name in self._find_hyperparameters()}
-        self._settings: dict[str, Any] = {}
+        self._start = starting.Start()
+        self._noted: list[Any] = []
+        self._stream: Any = None
         self._data: dict[str, Any] = {}
         self._epoch_start: tuple[dict[str, Any], dict[str, np.ndarray]] = {}, {}
+        self._first_read: tuple[dict[str, Any], dict[str, np.ndarray]] | None = None
         self._log = LogEncoder()
         self._reported: set[str] = set()
         self._finite_at_start: set[str] = set()
@@ -129,12 +81,12 @@ class RunState:
             roots["algorithm"] = loop.algorithm
         return roots | {f"extensions/{key}": extension for key, extension in by_key(loop.extensions).items()}
 
-    def _new_capture(self, *, copy: bool = False) -> Capture:
+    def _new_capture(self, **options: Any) -> Capture:
         loop = self.loop
-        return Capture([loop, loop.log, loop.status, loop.model, loop.algorithm, *loop.extensions], copy=copy)
+        return Capture([loop, loop.log, loop.status, loop.model, loop.algorithm, *loop.extensions], **options)
 
-    def _capture(self) -> tuple[Capture, dict[str, Any]]:
-        capture = self._new_capture()
+    def _capture(self, **options: Any) -> tuple[Capture, dict[str, Any]]:
+        capture = self._new_capture(**options)
         for name, variable in self._own.items():
             capture.add_variable(name, variable)
         trees = {path: capture.tree(root, path) for path, root in self._roots().items()}
@@ -153,12 +105,20 @@ class RunState:
 
     def note_settings(self) -> None:
         """Note the attributes that the script has given to objects that are new to the run, before they change."""
-        self._settings = self._capture()[0].settings | self._settings
+        roots = self._roots().items()
+        new = tuple(path + "." for path, root in roots if not any(root is old for old in self._noted))
+        found = self._capture(noting=True)[0].settings
+        self._start.settings = {p: node for p, node in found.items() if p.startswith(new)} | self._start.settings
 
     def survey(self) -> None:
         """Fingerprint the data and report what cannot be saved, before any training depends on it."""
         capture, _ = self._capture()
         self._data = {path: holder.fingerprint() for path, holder in capture.fingerprinted.items()} | self._data
+        self._noted, self._stream = list(self._roots().values()), self.loop.data_stream
+        for path, array in capture.arrays.items():
+            self._start.arrays.setdefault(path, array)
+        for path in capture.sequences.keys() - self._start.sequences.keys():
+            self._start.sequences[path] = starting.remembered(capture.sequences[path])
         self._report(capture.problems)
 
     def note_finite(self) -> None:
@@ -198,6 +158,8 @@ class RunState:
             if (key := re.sub(r"\[#?\d+\]", "[]", path)) not in self._reported:
                 self._reported.add(key)
                 remedy = "Create it in __init__" if restoring else "Hold plain values, list it in unsaved_attributes"
+                if not restoring and path.startswith("data_stream") and reason.startswith("it is a"):
+                    remedy = "If each epoch makes it anew, list it in epoch_attributes. Otherwise hold plain values"
                 notify(
                     f"{path.removeprefix('extensions/')} is not {'restored' if restoring else 'saved'}: {reason}. "
                     f"{remedy}, or define state_dict and load_state_dict."
@@ -205,16 +167,23 @@ class RunState:
 
     def note_epoch_start(self) -> None:
         """Remember the stream before it opens an epoch, so that resuming can open the very same one."""
+        self._epoch_start, self._first_read = self._stream_now(), None
+
+    def note_first_read(self, may_differ: bool) -> None:
+        """Remember it again after ``before_epoch``. An iterator may look at its stream only when it is first read."""
+        if self._first_read is None:
+            self._first_read = self._stream_now() if may_differ else ({}, {})
+
+    def _stream_now(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         if getattr(self.loop.data_stream, "has_explicit_position", False):
-            self._epoch_start = {}, {}
-            return
-        capture = self._new_capture(copy=True)
+            return {}, {}
+        capture = self._new_capture(copy=True, start=self._start)
         roots = {"random": global_generators(), "data_stream": self.loop.data_stream}
-        self._epoch_start = {p: capture.tree(root, p, graphs=False) for p, root in roots.items()}, capture.arrays
+        return {p: capture.tree(root, p, graphs=False) for p, root in roots.items()}, capture.arrays
 
     def snapshot(self, extension: Any) -> Callable[[], None]:
         """A function that undoes whatever an extension does from now on to itself, its streams and the current row."""
-        capture, log = self._new_capture(copy=True), self.loop.log
+        capture, log = self._new_capture(copy=True, start=self._start), self.loop.log
         roots = {"random": global_generators(), "extension": extension}
         trees = {path: capture.tree(root, path) for path, root in roots.items()}
         # Such work reads parameters but does not write them, and they may be large.
@@ -222,7 +191,7 @@ class RunState:
         values, row = [(variable, variable.get_value()) for variable in small], dict(log.current_row)
 
         def undo() -> None:
-            restore = Restore(capture.arrays, capture.variables)
+            restore = Restore(capture.arrays, capture.variables, start=self._start)
             for path, root in roots.items():
                 restore.value(trees[path], path, root)
             for variable, value in values:
@@ -238,27 +207,28 @@ class RunState:
 
     def encode(self, parameters: Mapping[str, Any], pending: PendingEvent | None) -> Contents:
         loop = self.loop
-        capture, trees = self._capture()
-        for path, holder in capture.fingerprinted.items():
-            if path in self._data and not has_state_dict(holder) and holder.fingerprint() != self._data[path]:
-                capture.problems[path] = "its data has changed since the run began"
-        state: dict[str, Any] = {"objects": trees, "epoch": None, "pending": None}
+        capture, trees = self._capture(start=self._start)
+        state: dict[str, Any] = {"objects": trees, "epoch": None, "pending": None, "replaced": self._replaced(capture)}
         if loop.status["epoch_started"] and loop.epoch_iterator is not None:
             position = capture.tree(loop.epoch_iterator.state_dict(), "epoch_iterator")
             state["epoch"] = {"start": self._epoch_start[0], "position": position}
+            state["epoch"]["first_read"] = self._first_read and self._first_read[0]
         if pending is not None:
             state["pending"] = capture.tree((pending.callback, pending.arguments, pending.extensions), "pending")
         # A setting that still has its starting value is configuration, which the script may change.
-        state["settings"] = {p: node for p, node in self._settings.items() if capture.settings.get(p) == node}
+        unchanged = {p: node for p, node in self._start.settings.items() if capture.settings.get(p) == node}
+        state["settings"] = starting.outermost(unchanged)
         state["own_variables"] = list(self._own)
         state["seconds"] = [loop.profile.read_data, loop.profile.train]
-        names = {path: _VARIABLES + capture.add_variable(path, variable) for path, variable in parameters.items()}
+        names = {path: VARIABLES + capture.add_variable(path, variable) for path, variable in parameters.items()}
         for variable in (*self._own.values(), *parameters.values()):
             variable.require_initialized()
-        arrays = {_VARIABLES + name: v.get_value(borrow=True) for name, v in capture.variables.items() if v.initialized}
+        arrays = {VARIABLES + name: v.get_value(borrow=True) for name, v in capture.variables.items() if v.initialized}
         arrays |= {_STARTING + name: value for name, value in self._hyperparameters.items()} | capture.arrays
         if state["epoch"]:
             arrays |= {_EPOCH + name: array for name, array in self._epoch_start[1].items()}
+        if state["epoch"] and self._first_read:
+            arrays |= {_FIRST_READ + name: array for name, array in self._first_read[1].items()}
         members = {
             "state.json": to_json(state),
             "fingerprints.json": to_json({"graph": self._graph, "data": self._data}),
@@ -266,6 +236,26 @@ class RunState:
         members |= self._log.members(loop.log, loop.status, loop.log.oldest_change(_LOG_READER))
         self._report(capture.problems | self._log.problems)
         return names, members, arrays
+
+    def _replaced(self, capture: Capture) -> bool:
+        """Whether the run now reads a stream that the script does not build. Other changed data joins the problems."""
+        replaced = self._stream is not None and self.loop.data_stream is not self._stream
+        for path, holder in capture.fingerprinted.items():
+            if path not in self._data or has_state_dict(holder) or path in capture.rearranged:
+                continue
+            saved = {"batch size": None}
+            if {**holder.fingerprint(), **saved} != {**self._data[path], **saved}:
+                if path.startswith("data_stream") and isinstance(holder, IterationScheme) and is_ours(holder):
+                    replaced = True
+                else:
+                    capture.problems[path] = "its data has changed since the run began"
+        if replaced and _REPLACED not in self._reported:
+            self._reported.add(_REPLACED)
+            notify(
+                f"This save cannot be resumed exactly, because {_REPLACED}. Keep one stream, and change the "
+                "attributes of its transformers or of a scheme of your own."
+            )
+        return replaced
 
     def differences(self, saved: SavedRun) -> list[str]:
         """What makes this a different run from the saved one."""
@@ -276,14 +266,24 @@ class RunState:
             if name in values and not saved.archive.fits(values[name], variable):
                 was = saved.archive.stored[values[name]]
                 found.append(f"{name} was {was.shape} {was.dtype} and is {variable.dims} {variable.dtype}")
-        for path in saved.fingerprints["data"]:
-            found += self._data_differences(saved, path)
-        return found + graph_differences(saved.fingerprints["graph"], self._graph)
+        return (
+            found + self._all_data_differences(saved, "") + graph_differences(saved.fingerprints["graph"], self._graph)
+        )
 
     def stream_differences(self, saved: SavedRun) -> list[str]:
         """What makes the training data differ from the saved run's."""
-        paths = [path for path in saved.fingerprints["data"] if path.startswith("data_stream")]
-        return [difference for path in paths for difference in self._data_differences(saved, path)]
+        return self._all_data_differences(saved, "data_stream")
+
+    def _all_data_differences(self, saved: SavedRun, under: str) -> list[str]:
+        paths = [path for path in saved.fingerprints["data"] if path.startswith(under)]
+        found = [difference for path in paths for difference in self._data_differences(saved, path)]
+        roots = tuple(path + "." for path in self._roots() if path.startswith(under))
+        for path, node in saved.state["settings"].items():
+            if starting.is_data(node) and path.startswith(roots) and self._start.settings.get(path) != node:
+                found.append(f"{path.removeprefix('extensions/')} holds other values (is it drawn without a seed?)")
+        if saved.state.get("replaced"):
+            found.append(f"{_REPLACED}, which a checkpoint cannot do again (do that in on_resumption)")
+        return found
 
     def _data_differences(self, saved: SavedRun, path: str) -> list[str]:
         where = path.removeprefix("extensions/")
@@ -295,21 +295,24 @@ class RunState:
         """Put everything back, and return the event that was cut short, if any."""
         loop, state = self.loop, saved.state
         variables = self._capture()[0].variables
-        edited = {p: node for p, node in state["settings"].items() if self._settings.get(p, node) != node}
-        changes = {
-            path.removeprefix("extensions/"): (Restore().value(node), Restore().value(self._settings[path]))
-            for path, node in edited.items()
-        }
+        now = self._start.settings
+        edited = {p: node for p, node in state["settings"].items() if now.get(p, node) != node}
+        # Such as an unseeded projection or a vocabulary made from a set, with which the model has been trained.
+        kept = [p for p, node in edited.items() if p.startswith("data_stream") and starting.is_saved_table(node)]
+        edited = {p: node for p, node in edited.items() if p not in kept}
+        changes = {p.removeprefix("extensions/"): (_shown(node), _shown(now[p])) for p, node in edited.items()}
         self.restore_log(saved)
         self._restore_epoch(saved, variables, edited)
-        restore, roots = Restore(saved.arrays, variables, edited), self._roots()
+        restore, roots = Restore(saved.arrays, variables, edited, start=self._start), self._roots()
         for path, tree in state["objects"].items():
-            if path in roots:
+            if path in roots and not (path == "data_stream" and state.get("replaced")):
                 restore.value(tree, path, roots[path])
         # Looked up again, because load_state_dict may have made new ones.
         changes |= self._restore_variables(saved, self._capture()[0].variables, restore.problems)
         if not quiet:
             self._report(restore.problems, restoring=True)
+            for path in kept:
+                notify(f"The script gives {path} other values now, but the checkpoint's stay. Set it in on_resumption.")
             for name, (before, now) in changes.items():
                 notify(f"{name} is now {now!r}, as the script sets it, instead of {before!r}.")
             if changes:
@@ -327,8 +330,8 @@ class RunState:
     def restore_position(self, saved: SavedRun) -> None:
         """Put back only what decides the batches to come."""
         self._restore_epoch(saved, {}, {})
-        restore, roots = Restore(saved.arrays), self._roots()
-        for path in ("random", "data_stream"):
+        restore, roots = Restore(saved.arrays, start=self._start), self._roots()
+        for path in ("random",) if saved.state.get("replaced") else ("random", "data_stream"):
             restore.value(saved.state["objects"][path], path, roots[path])
         # The saved epoch may have no batch left, which is not the fault of an epoch that has none at all.
         self.loop.status.update(epoch_started=self.loop.epoch_iterator is not None, received_first_batch=True)
@@ -336,17 +339,33 @@ class RunState:
     def _restore_epoch(self, saved: SavedRun, variables: Mapping[str, Any], edited: Mapping[str, Any]) -> None:
         loop, epoch = self.loop, saved.state["epoch"]
         loop.epoch_iterator = None
+        if len(saved.state["objects"]["random"]) > len(global_generators()):
+            with suppress(ImportError):  # The run had loaded it by then, and its generator needs its state back.
+                importlib.import_module("torch")
         if epoch is None:
             return
         if self.stream_differences(saved):
             notify("The training data differs, so the epoch that was under way starts again.")
             return
-        restore, roots = Restore(saved.under(_EPOCH), variables, edited), self._roots()
-        for path, tree in epoch["start"].items():
-            restore.value(tree, path, roots[path])
+
+        def put_back(trees: Mapping[str, Any], prefix: str) -> None:
+            restore, roots = Restore(saved.under(prefix), variables, edited, start=self._start), self._roots()
+            for path, tree in trees.items():
+                restore.value(tree, path, roots[path])
+
+        put_back(epoch["start"], _EPOCH)
         loop.open_epoch()
+        if (first_read := epoch.get("first_read", {})) is not None:
+            put_back(first_read, _FIRST_READ)
+            self.note_first_read(may_differ=bool(first_read))
         position = Restore(saved.arrays).value(epoch["position"], "epoch_iterator")
-        loop.epoch_iterator.load_state_dict(position)
+        try:
+            loop.epoch_iterator.load_state_dict(position)
+        except KeyError as error:
+            raise CheckpointError(
+                f"The position in {saved.archive.name} is for a stream of other stages than the script's (it lacks "
+                f"{error}). Build the stream as it was at the save."
+            ) from error
 
     def _restore_variables(
         self, saved: SavedRun, variables: Mapping[str, Any], problems: dict[str, str]
@@ -364,6 +383,10 @@ class RunState:
             elif saved.archive.fits(array, variables[name]):
                 saved.archive.load_into(array, variables[name])
         return changes
+
+
+def _shown(setting: Any) -> Any:
+    return f"values with checksum {setting['checksum']}" if starting.is_summary(setting) else Restore().value(setting)
 
 
 def _plain(array: np.ndarray) -> Any:

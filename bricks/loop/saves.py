@@ -15,8 +15,16 @@ from bricks.launcher import process
 from bricks.loop.events import PendingEvent, by_key
 from bricks.loop.limits import at_limit
 from bricks.loop.publishing import Publisher
-from bricks.loop.resumption import Resumption, beside, earlier_loop, skipped_calls, take_over
-from bricks.loop.run_state import Contents, RunState, SavedRun, with_other_ranks
+from bricks.loop.resumption import (
+    Resumption,
+    earlier_loop,
+    earlier_loop_of_job,
+    recorded_files,
+    skipped_calls,
+    take_over,
+)
+from bricks.loop.run_state import RunState
+from bricks.loop.saved_run import Contents, SavedRun, with_other_ranks
 from bricks.serialization import files
 from bricks.serialization.archive import has_save, manifest_at, read_with_fallback, write_archive
 from bricks.serialization.files import CheckpointError
@@ -46,6 +54,7 @@ class SaveTarget:
 
     ``paths`` are the files that the script names, the main one first. ``moved`` gives the place of each in a run
     that was resumed from elsewhere. ``latest`` marks a main file that follows the run, rather than its best state.
+    ``requeued`` says that ``resume`` comes from the job's scheduler, not from the script.
     """
 
     paths: list[Path]
@@ -54,6 +63,7 @@ class SaveTarget:
     weights_only: bool = False
     keep_last: int = 0
     latest: bool = True
+    requeued: bool = False
     moved: dict[Path, Path] = field(default_factory=dict)
 
     def place(self, path: Path) -> Path:
@@ -78,6 +88,9 @@ class Saves:
         self._locks = ExitStack()
         self._locked: set[Path] = set()
         self._claimed: set[Path] = set()
+        #: The files that were saved after the checkpoint that the run resumed, with their iteration.
+        self._ahead: dict[Path, int] = {}
+        self._former: dict[Path, Path] = {}
         self._has_run = False
         self._call: dict[str, Any] | None = None
         self._earlier: list[dict[str, Any]] = []
@@ -161,10 +174,7 @@ class Saves:
 
     def _adopt_files(self, manifest: dict[str, Any], home: Path) -> None:
         """Keep saving where the checkpoint at ``home`` and its companions are, whatever the script names now."""
-        recorded = {key: [beside(home, name) for name in names] for key, names in manifest["files"].items()}
-        key, position = manifest["writer"]
-        if position is not None:
-            recorded[key][position] = home
+        (recorded, self._former), key = recorded_files(manifest, home), manifest["writer"][0]
         targets = {name: saver.save_target for name, saver in self.savers().items()}
         if self.resumable() and (key not in targets or targets[key].weights_only):
             recorded[next(name for name in targets if targets[name] is self.resumable()[0])] = recorded.pop(key)
@@ -176,7 +186,16 @@ class Saves:
         """The most advanced file among those of ``Checkpoint(path, resume=True)``."""
         paths = [target.paths[0] for target in self.resumable() if target.resume]
         self._lock(paths)
-        if not (found := [path for path in paths if has_save(path)]):
+        found = [path for path in paths if has_save(path)]
+        # A script may give one path to several loops. Only a run that asks for it gets another loop's file.
+        for target in self.resumable():
+            if target.requeued and self._call is not None and (path := target.paths[0]) in found:
+                if earlier := earlier_loop_of_job(path, len(self._earlier), self._call["site"], target.allow_changes):
+                    self._adopt_files(earlier.run.manifest, earlier.path)
+                    return earlier
+                if any(call["run"] == (manifest_at(path) or {}).get("run") for call in self._earlier):
+                    found.remove(path)
+        if not found:
             return None
         return self._take_over(max(found, key=lambda p: (manifest_at(p) or {}).get("iterations_done", float("inf"))))
 
@@ -254,8 +273,15 @@ class Saves:
             self.resumption = None
             return
         main = next((target.places()[0] for target in self.resumable()), None)
+        self._lock(self.places())
+        if main is not None:
+            self._claim(main, is_main=True)
         for path in self.places():
-            self._claim(path, is_main=path == main)
+            self._claim(path)
+        for path, former in self._former.items():  # A copy of a checkpoint starts with the best model that it knows.
+            if path != main and path in self._locked and files.is_free(path) and self._is_past(manifest_at(former)):
+                files.duplicate(former, path)
+        self._former = {}
         if main is not None:
             saved = self.resumption is not None and self.resumption.path == main and main.exists()
             self._locks.enter_context(self.publisher.publishing(main, self.run_id, saved))
@@ -268,14 +294,35 @@ class Saves:
         manifest, done = manifest_at(path), self.loop.status["iterations_done"]
         ours = manifest is not None and manifest["run"] == self.run_id
         # Resuming an older copy must not cost the progress made since.
-        ahead = is_main and manifest is not None and manifest["iterations_done"] > done
-        if (not ours or ahead) and (os.path.lexists(path) or files.previous_path(path).exists()):
+        ahead = ours and not self._is_past(manifest)
+        if (not ours or (ahead and is_main)) and not files.is_free(path):
             moved = files.move_aside(path, numbered_after=done if ours else -1)
             resumable = manifest is not None and manifest["kind"] == "checkpoint"
             whose = "A later checkpoint of this run" if ours else "Another run's checkpoint" if resumable else "A file"
             advice = f" Continue it with: {resume_command(moved)}" if resumable else ""
             notify(f"{whose} was at {path}, and is now {moved}.{advice}")
+            if is_main and manifest is not None:
+                self._send_along(manifest["run"], path, moved)
+        elif ahead and manifest is not None:
+            self._ahead[path] = manifest["iterations_done"]
         self._claimed.add(path)
+
+    def _is_past(self, manifest: dict[str, Any] | None) -> bool:
+        """Whether this run saved a file on its way to where it stands."""
+        done = self.loop.status["iterations_done"]
+        return manifest is not None and manifest["run"] == self.run_id and manifest["iterations_done"] <= done
+
+    def _send_along(self, run: str, main: Path, moved: Path) -> None:
+        """Give a checkpoint that was moved aside its other files, such as its best model."""
+        for path in dict.fromkeys(self.places()):
+            manifest, place = manifest_at(path), files.following(path, main, moved)
+            if manifest is None or manifest["run"] != run:
+                continue
+            if not self._is_past(manifest):
+                kept = self.loop.status["iterations_done"] if run == self.run_id else -1
+                notify(f"Its {path.name} is now {files.move_aside(path, kept, to=place)}.")
+            elif files.is_free(place):
+                files.duplicate(path, place)
 
     def save(
         self, state: RunState, extension: Any, named: Path, parameters: Mapping[str, Any], pending: PendingEvent | None
@@ -305,6 +352,9 @@ class Saves:
         elif named in target.paths and self.overcounted:
             named = path = files.error_path(path)
         self._claim(path)
+        # The resumed run may have taken another course, on which it never finds a model as good.
+        if self._ahead.pop(path, status["iterations_done"]) != status["iterations_done"]:
+            notify(f"{path} was saved after the checkpoint that this run resumed, and is now {files.move_aside(path)}.")
         manifest = {
             "kind": "weights" if target.weights_only else "checkpoint",
             "run": self.run_id,

@@ -30,6 +30,8 @@ _SAFETENSORS_DTYPES = {
     for kind, sizes in {"b": (1,), "i": (1, 2, 4, 8), "u": (1, 2, 4, 8), "f": (2, 4, 8)}.items()
     for size in sizes
 }
+SAFETENSORS = "safetensors file"
+_TAR_MAGIC = slice(257, 262)
 
 _written: set[Path] = set()
 
@@ -227,6 +229,17 @@ class Archive:
         variable.set_value(self.array(name, value if value.flags.carray else None), borrow=True)
 
 
+def foreign_kind(file: BinaryIO) -> str | None:
+    """Which of others' weight formats a file starts like, if any."""
+    file.seek(0)
+    start = file.read(_TAR_MAGIC.stop)
+    if start.startswith(b"PK\x03\x04"):
+        return None
+    if start[8:9] == b"{":
+        return SAFETENSORS
+    return ".tar from Blocks with a _parameters member" if start[_TAR_MAGIC] == b"ustar" else None
+
+
 @contextmanager
 def open_archive(source: Source) -> Iterator[Archive]:
     """Opens a path or a binary file. Whatever goes wrong while reading it is reported as damage."""
@@ -235,6 +248,11 @@ def open_archive(source: Source) -> Iterator[Archive]:
         name = str(getattr(file, "name", "The file"))
         if not isinstance(file.read(0), bytes):
             raise TypeError(f"{name} is open as text. Open it with mode 'rb'.")
+        if kind := foreign_kind(file):
+            what = kind if kind == SAFETENSORS else ".tar"
+            raise CheckpointError(
+                f"{name} is a {what}, which holds only weights, with no run or log. Use load_parameters or Load."
+            )
         try:
             yield Archive(file, name, stack)
         except (CheckpointError, MemoryError):
@@ -248,12 +266,17 @@ def has_save(path: Path) -> bool:
     return path.exists() or (temporary_path(path).exists() and previous_path(path).exists())
 
 
+def mention_previous(path: Path) -> str:
+    """A sentence about the fallback of a file that cannot be read, if it has one."""
+    return f" Try the previous save, {previous_path(path)}." if previous_path(path).exists() else ""
+
+
 def read_with_fallback(path: Path, read: Callable[[Archive], T], *, quiet: bool = False) -> tuple[T, bool]:
     """What ``read`` finds in the latest save that is whole, and whether that was the previous one."""
     if path.exists() and not path.is_file():
         raise CheckpointError(f"{path} is a folder or a device. Name a checkpoint, such as run.bricks.")
     if not has_save(path):
-        raise CheckpointError(f"There is no checkpoint at {path}.")
+        raise CheckpointError(f"There is no checkpoint at {path}.{mention_previous(path)}")
     try:
         with open_archive(path) as archive:
             return read(archive), False

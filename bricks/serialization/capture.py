@@ -13,12 +13,13 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
 from fractions import Fraction
+from itertools import islice
 from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
 
-from bricks.serialization import kinds
+from bricks.serialization import kinds, starting
 
 #: Stands for something that the script builds again.
 KEEP = {"type": "keep"}
@@ -49,6 +50,9 @@ DICTS: dict[str, type] = {
 FACTORIES: dict[str, type] = {cls.__name__: cls for cls in (list, dict, set, int, float)}
 _PLAIN = frozenset([type(None), bool, int, str])
 _SETTINGS = (bool, int, float, str, PurePath, np.number, np.bool_)
+_CONTAINERS = (list, tuple, dict, set, frozenset, np.ndarray)
+# A longer dictionary is a table rather than a list of options, and counts as one setting.
+_MOST_OPTIONS = 1000
 
 
 def item_path(path: str, key: Any, position: int) -> str:
@@ -59,17 +63,32 @@ class Capture:
     """Collects the state of objects. Each call of ``tree`` adds one; an object met twice is saved once.
 
     ``arrays`` and ``variables`` map paths to the arrays and shared variables met, and ``problems`` to what could not
-    be saved. ``settings`` has the attributes that are numbers or text, and ``fingerprinted`` the datasets and schemes.
+    be saved. ``settings`` has the attributes and dictionary items that are numbers or text, and ``fingerprinted`` the
+    datasets and schemes. With a ``start``, containers are settings too, and data that is still as it was then is left
+    out. With ``noting``, what a ``Start`` needs is collected.
     The objects in ``ignored`` are left out wherever they are met. With ``inline``, arrays go in the tree itself.
     """
 
-    def __init__(self, ignored: Iterable[Any] = (), *, copy: bool = False, inline: bool = False) -> None:
+    def __init__(
+        self,
+        ignored: Iterable[Any] = (),
+        *,
+        copy: bool = False,
+        inline: bool = False,
+        start: starting.Start | None = None,
+        noting: bool = False,
+    ) -> None:
         self.arrays: dict[str, np.ndarray] = {}
         self.variables: dict[str, Any] = {}
         self.problems: dict[str, str] = {}
         self.settings: dict[str, Any] = {}
         self.fingerprinted: dict[str, Any] = {}
-        self._copy, self._inline = copy, inline
+        #: The lists and arrays in users' datasets, and the paths of the datasets in which one has changed.
+        self.sequences: dict[str, Any] = {}
+        self.rearranged: set[str] = set()
+        self._copy, self._inline, self._start, self._noting = copy, inline, start, noting
+        self._checksums: dict[str, str] = {}
+        self._is_state = False  # Within what an object gives as its state, nothing is a setting.
         self._ignored = {id(value): value for value in ignored}
         self._seen: dict[int, tuple[str, Any]] = {}  # Holding each object keeps its id from being used again.
         self._variable_names: dict[int, str] = {}
@@ -100,6 +119,10 @@ class Capture:
         self._graphs = []
         return node
 
+    def objects(self) -> dict[str, Any]:
+        """The objects that have been met, by path."""
+        return dict(self._seen.values())
+
     def _node(self, value: Any, path: str) -> Any:
         if type(value) in _PLAIN or (type(value) is float and math.isfinite(value)):
             return value
@@ -107,6 +130,35 @@ class Capture:
             return self._describe(value, path)
         except Exception as error:  # Whatever one attribute does, the rest must be saved.
             return self._problem(path, f"reading it raised {type(error).__name__}: {error}")
+
+    def _member(self, value: Any, path: str) -> Any:
+        """The node of an attribute or a dictionary's item, which may be a setting."""
+        live, count = self._live_count, len(self.arrays)
+        node = self._node(value, path)
+        before = self._start.settings if self._start else {}
+        is_plain = isinstance(value, _CONTAINERS) and live == self._live_count and not self._is_state
+        if isinstance(value, _SETTINGS):
+            self.settings[path] = node
+        elif is_plain and (self._noting or path in before):
+            names = list(islice(reversed(self.arrays), len(self.arrays) - count))
+            size = sum(self.arrays[name].nbytes for name in names)
+            self.settings[path] = setting = starting.as_setting(node, map(self._checksum, names), size)
+            if starting.is_data(setting) and before.get(path) == setting:
+                for name in names:
+                    del self.arrays[name]
+                return self._live(setting)
+        return node
+
+    def _checksum(self, name: str) -> str:
+        if name not in self._checksums:
+            self._checksums[name] = starting.checksum(self.arrays[name])
+        return self._checksums[name]
+
+    def _state(self, state: Any, path: str) -> Any:
+        outer, self._is_state = self._is_state, True
+        node = self._node(state, path)
+        self._is_state = outer
+        return node
 
     def _problem(self, path: str, reason: str) -> Any:
         self.problems[path] = reason
@@ -162,7 +214,7 @@ class Capture:
             self.fingerprinted[path] = value
         if kinds.has_state_dict(value):
             before = self._live_count
-            state = self._node(value.state_dict(), f"{path}.state_dict()")
+            state = self._state(value.state_dict(), f"{path}.state_dict()")
             return self._live({"type": "state_dict", "state": state, "live": self._live_count > before})
         if isinstance(value, np.ndarray):
             return self._array(value, path)
@@ -173,10 +225,11 @@ class Capture:
         if isinstance(value, collections.deque):
             return {"type": "deque", "items": self._items(value, path), "maxlen": value.maxlen}
         if isinstance(value, set | frozenset):
-            return {"type": "set" if isinstance(value, set) else "frozenset", "items": self._items(value, path)}
+            items = self._items(sorted(value, key=repr), path)  # Their own order differs between processes.
+            return {"type": "set" if isinstance(value, set) else "frozenset", "items": items}
         if kinds.is_generator(value):
             kind, state = kinds.generator_state(value)
-            return {"type": "generator", "kind": kind, "state": self._node(state, f"{path}.state")}
+            return {"type": "generator", "kind": kind, "state": self._state(state, f"{path}.state")}
         return self._object(value, path)
 
     def _items(self, items: Iterable[Any], path: str) -> list[Any]:
@@ -186,8 +239,12 @@ class Capture:
         node: dict[str, Any] = {"type": next(name for name, cls in DICTS.items() if isinstance(value, cls))}
         if getattr(value, "default_factory", None) in FACTORIES.values():
             node["factory"] = value.default_factory.__name__  # type: ignore[attr-defined]
+        options = not self._is_state and len(value) <= _MOST_OPTIONS and all(type(key) in (str, int) for key in value)
+        if options:
+            self.settings[f"{path}.keys()"] = list(value)
+        describe = self._member if options else self._node
         node["items"] = [
-            [self._node(key, f"{path}.keys[{i}]"), self._node(item, item_path(path, key, i))]
+            [self._node(key, f"{path}.keys[{i}]"), describe(item, item_path(path, key, i))]
             for i, (key, item) in enumerate(value.items())
         ]
         return node
@@ -201,7 +258,8 @@ class Capture:
             data = base64.b64encode(array.tobytes()).decode()
             return {"type": "array", "dtype": dtype_name(array.dtype), "shape": list(array.shape), "data": data}
         self.arrays[path] = np.array(array) if self._copy else np.asarray(array)
-        return {"type": "array", "name": path}
+        in_place = self._noting or (self._start is not None and self._start.arrays.get(path) is array)
+        return {"type": "array", "name": path, **({"in_place": True} if in_place else {})}
 
     def _object(self, value: Any, path: str) -> Any:
         cls = type(value)
@@ -214,18 +272,32 @@ class Capture:
         before, saved = self._live_count, {}
         for name, item in kinds.attributes(value).items():
             where = f"{path}.{name}"
-            if isinstance(item, _SETTINGS):
-                saved[name] = self.settings[where] = self._node(item, where)
-            elif not holds_data(cls) or holds_data(type(item)) or kinds.is_generator(item):
-                saved[name] = self._node(item, where)
+            if isinstance(item, _SETTINGS) or not holds_data(cls) or holds_data(type(item)) or kinds.is_generator(item):
+                saved[name] = self._member(item, where)
+            elif _is_watched(cls, item) and (node := self._rearranged(item, where)) is not KEEP:
+                saved[name] = node
+                self.rearranged.add(path)
             elif (node := self._generators(item, where)) is not KEEP:
                 saved[name] = node
         # A whole object can be made again from its attributes alone.
         whole = users and self._live_count == before and saved.keys() >= getattr(value, "__dict__", {}).keys()
         node = {"type": "object", **class_name(cls), "whole": whole, "attributes": saved}
-        if users and (named := self._generators(kinds.methods(cls), f"{path}.methods")) is not KEEP:
+        if (named := self._generators(kinds.methods(cls), f"{path}.methods")) is not KEEP:
             node["methods"] = named
         return node if whole else self._live(node)
+
+    def _rearranged(self, sequence: Any, path: str) -> Any:
+        """A dataset's list or array, if the run has changed it, as shuffling in place does."""
+        self.sequences[path] = sequence
+        before = self._start.sequences.get(path) if self._start else None
+        if before is None or not starting.has_changed(sequence, before):
+            return KEEP
+        if (order := starting.order_of(sequence, before)) is not None:
+            return self._live({"type": "reordered", "order": self._array(order, path)})
+        if starting.is_flat(sequence):
+            return self._node(sequence, path)
+        self.problems[path] = "it holds data, which has changed since the run began"
+        return KEEP
 
     def _generators(self, value: Any, path: str) -> Any:
         found = {name: self._node(item, path + name) for name, item in kinds.generators_within(value).items()}
@@ -257,6 +329,12 @@ def _builtin(cls: type) -> bool:
 
 def holds_data(cls: type) -> bool:
     return getattr(cls, "holds_data", False) is True
+
+
+def _is_watched(cls: type, item: Any) -> bool:
+    """Whether this is a list or an array that the user's code may change, in an object that holds data."""
+    is_foreign = not cls.__module__.startswith("bricks.") or hasattr(cls, "stands_in")
+    return is_foreign and type(item) in (list, np.ndarray)
 
 
 def class_name(cls: type) -> dict[str, str]:

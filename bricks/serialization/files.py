@@ -187,9 +187,21 @@ def aside_paths(path: Path) -> Iterator[Path]:
     return (path.with_name(f"{path.stem}.{number}{path.suffix}") for number in count(1))
 
 
-def move_aside(path: Path, numbered_after: int = -1) -> Path:
-    """Rename a file and its companions to a name that is free, and return that. Early numbered saves may stay."""
-    free = next(p for p in aside_paths(path) if not os.path.lexists(p) and not previous_path(p).exists())
+def is_free(path: Path) -> bool:
+    return not os.path.lexists(path) and not previous_path(path).exists()
+
+
+def following(path: Path, main: Path, renamed: Path) -> Path:
+    """Where a run's other file belongs once ``main`` is called ``renamed``: run.1.best.bricks or best.1.bricks."""
+    if path.parent == main.parent and path.name.startswith(main.stem + "."):
+        return path.with_name(renamed.stem + path.name.removeprefix(main.stem))
+    aside = re.fullmatch(rf"{re.escape(main.stem)}(\.\d+)", renamed.stem)
+    return path.with_name(path.stem + aside[1] + path.suffix) if aside else path
+
+
+def move_aside(path: Path, numbered_after: int = -1, to: Path | None = None) -> Path:
+    """Rename a file and its earlier saves to a free name, ``to`` if it is. Early numbered saves may stay."""
+    free = to if to is not None and is_free(to) else next(filter(is_free, aside_paths(path)))
     moves = {old: numbered_path(free, time) for time, old in numbered_paths(path).items() if time > numbered_after}
     moves = {old: new for old, new in moves.items() if not new.exists()}
     for old, new in (moves | {name(path): name(free) for name in (live_path, previous_path)} | {path: free}).items():

@@ -8,11 +8,10 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from bricks.serialization.archive import DamagedCheckpointError
+from bricks.serialization.archive import SAFETENSORS, DamagedCheckpointError, foreign_kind
 from bricks.serialization.files import CheckpointError
 
 Arrays = dict[str, np.ndarray]
-_TAR_MAGIC = slice(257, 262)
 _DTYPES = {"BOOL": "bool", "BF16": "bfloat16"} | {
     f"{kind[0].upper()}{bits}": f"{kind}{bits}"
     for kind, widths in (("float", (16, 32, 64)), ("int", (8, 16, 32, 64)), ("uint", (8, 16, 32, 64)))
@@ -25,14 +24,9 @@ def read_foreign(file: BinaryIO) -> Arrays | None:
     name = getattr(file, "name", "The file")
     if not isinstance(file.read(0), bytes):
         return None
-    file.seek(0)
-    start = file.read(_TAR_MAGIC.stop)
-    if start[8:9] == b"{":
-        kind, read = "safetensors file", _read_safetensors
-    elif start[_TAR_MAGIC] == b"ustar" and not start.startswith(b"PK\x03\x04"):
-        kind, read = ".tar from Blocks with a _parameters member", _read_blocks
-    else:
+    if (kind := foreign_kind(file)) is None:
         return None
+    read = _read_safetensors if kind == SAFETENSORS else _read_blocks
     try:
         return read(file)
     except CheckpointError:

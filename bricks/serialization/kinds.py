@@ -20,6 +20,7 @@ _RESOURCE_MODULES = frozenset(
     "_thread argparse asyncio concurrent logging matplotlib multiprocessing queue re rich threading weakref".split()  # noqa: SIM905
 )
 _SEARCH_DEPTH, _SEARCH_WIDTH = 8, 64
+_DATA_METHODS = ("__call__", "__getitem__", "__iter__")
 
 
 def has_state_dict(value: Any) -> bool:
@@ -53,6 +54,20 @@ def is_structure(cls: type) -> bool:
     return any(str(base.__module__).startswith(_STRUCTURE) for base in cls.__mro__)
 
 
+def _package(module_name: str | None) -> str:
+    return str(module_name).partition(".")[0]
+
+
+def _has_our_base(cls: type) -> bool:
+    return any(_package(base.__module__) == "bricks" for base in cls.__mro__)
+
+
+def _is_searched(module_name: str | None) -> bool:
+    """Whether a module's code may hold generators of its own. An installed package may well be the user's."""
+    package = _package(module_name)
+    return is_users(module_name) or not (package in ("bricks", "numpy") or package in sys.stdlib_module_names)
+
+
 @functools.lru_cache(maxsize=1024)
 def is_resource(cls: type) -> bool:
     """Whether a class is for files, figures, connections or code, which the script builds again."""
@@ -60,7 +75,7 @@ def is_resource(cls: type) -> bool:
     if issubclass(cls, (*constants, np.memmap)):
         return True
     module = str(cls.__module__)
-    if issubclass(cls, types.GeneratorType) or is_users(module) or module.partition(".")[0] == "bricks":
+    if issubclass(cls, types.GeneratorType) or is_users(module) or _has_our_base(cls):
         return False
     if module.partition(".")[0] in _RESOURCE_MODULES or module in ("_csv", "csv", "operator", "_operator"):
         return True
@@ -90,7 +105,11 @@ def attributes(value: Any) -> dict[str, Any]:
 def is_generator(value: Any) -> bool:
     """Whether an object is a random number generator whose state can be read."""
     generators = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
-    return isinstance(value, generators) and not isinstance(value, random.SystemRandom)
+    return (isinstance(value, generators) and not isinstance(value, random.SystemRandom)) or is_torch_generator(value)
+
+
+def is_torch_generator(value: Any) -> bool:
+    return type(value) is getattr(sys.modules.get("torch"), "Generator", None)
 
 
 def generators_within(value: Any) -> dict[str, Any]:
@@ -117,9 +136,9 @@ def generators_within(value: Any) -> dict[str, Any]:
 
 def _children(value: Any) -> Iterator[tuple[Any, Any]]:
     if isinstance(value, types.FunctionType):
-        if is_users(value.__module__):
+        if _is_searched(value.__module__):
             yield from _function_values(value)
-        elif hasattr(value, "__wrapped__"):
+        if not is_users(value.__module__) and hasattr(value, "__wrapped__"):
             yield "wrapped", value.__wrapped__
     elif isinstance(value, types.MethodType | types.BuiltinMethodType):
         yield from (("self", value.__self__), ("function", getattr(value, "__func__", None)))
@@ -128,15 +147,28 @@ def _children(value: Any) -> Iterator[tuple[Any, Any]]:
     elif isinstance(value, list | tuple | dict):
         if len(value) <= _SEARCH_WIDTH:
             yield from enumerate(value.values() if isinstance(value, dict) else value)
-    elif not isinstance(value, type | types.ModuleType) and is_users(type(value).__module__):
+    elif not isinstance(value, type | types.ModuleType) and _is_opened(type(value)):  # type: ignore[arg-type]
         yield from attributes(value).items()
         yield from methods(type(value)).items()
 
 
+@functools.lru_cache(maxsize=1024)
+def _is_opened(cls: type) -> bool:
+    if is_users(cls.__module__) or cls is types.SimpleNamespace:
+        return True
+    return _is_searched(cls.__module__) and not is_resource(cls) and not hasattr(cls, "__array__")
+
+
 def methods(cls: type) -> dict[str, Any]:
-    """The functions that the user wrote in a class and its bases."""
-    bases = [base for base in reversed(cls.__mro__) if is_users(base.__module__)]
-    return {name: item for base in bases for name, item in vars(base).items() if isinstance(item, types.FunctionType)}
+    """The functions that the user wrote in a class and its bases. Of a library's, those that make or change data."""
+    return {
+        name: item
+        for base in reversed(cls.__mro__)
+        if _is_searched(base.__module__)
+        for name, item in vars(base).items()
+        if isinstance(item, types.FunctionType)
+        and (is_users(base.__module__) or name in _DATA_METHODS or _has_our_base(base))
+    }
 
 
 def _function_values(function: types.FunctionType) -> Iterator[tuple[Any, Any]]:
@@ -147,13 +179,16 @@ def _function_values(function: types.FunctionType) -> Iterator[tuple[Any, Any]]:
             continue
     yield from enumerate(function.__defaults__ or ())
     yield from (function.__kwdefaults__ or {}).items()
-    codes = [function.__code__]
+    codes, everything = [function.__code__], is_users(function.__module__)
     for code in codes:
         codes.extend(constant for constant in code.co_consts if isinstance(constant, types.CodeType))
         namespaces = [("", function.__globals__)]
         for prefix, namespace in namespaces:
             for name, item in ((name, namespace[name]) for name in code.co_names if name in namespace):
-                yield prefix + name, item
+                # Going through all that a library names would take long, so the search stays in the module.
+                is_near = isinstance(item, types.FunctionType) and item.__globals__ is function.__globals__
+                if everything or is_near or is_generator(item):
+                    yield prefix + name, item
                 # As in augment.rng.random(), where augment is a module of the user's.
                 is_own = isinstance(item, types.ModuleType) and is_users(item.__name__)
                 if is_own and not any(vars(item) is known for _, known in namespaces):
@@ -165,6 +200,8 @@ def generator_state(generator: Any) -> tuple[str, Any]:
     if isinstance(generator, random.Random):
         version, words, gaussian = generator.getstate()
         return "Random", (version, np.array(words, np.uint32), gaussian)
+    if is_torch_generator(generator):
+        return "torch", generator.get_state().numpy()
     if isinstance(generator, np.random.RandomState):
         return "RandomState", generator.get_state(legacy=False)
     if isinstance(generator, np.random.Generator):
@@ -177,6 +214,11 @@ def restored_generator(generator: Any, kind: str, state: Any) -> Any:
     if kind == "Random":
         generator = generator if isinstance(generator, random.Random) else random.Random()
         generator.setstate((state[0], tuple(state[1].tolist()), state[2]))
+        return generator
+    if kind == "torch":
+        if torch := sys.modules.get("torch"):
+            generator = generator if is_torch_generator(generator) else torch.Generator()
+            generator.set_state(torch.tensor(state))
         return generator
     algorithm = state["bit_generator"]
     now = generator_state(generator) if is_generator(generator) else (None, None)
@@ -194,5 +236,6 @@ def restored_generator(generator: Any, kind: str, state: Any) -> Any:
 
 
 def global_generators() -> list[Any]:
-    """The generators behind the functions of ``random`` and ``numpy.random``."""
-    return [random.random.__self__, np.random.mtrand._rand]  # type: ignore[attr-defined]
+    """The generators behind the functions of ``random``, ``numpy.random`` and, if it is loaded, ``torch``."""
+    torch = [sys.modules["torch"].default_generator] if sys.modules.get("torch") else []
+    return [random.random.__self__, np.random.mtrand._rand, *torch]  # type: ignore[attr-defined]

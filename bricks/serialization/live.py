@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from bricks.graph.collector import collector_paused
 from bricks.serialization.archive import Archive, Source, open_archive, to_json
 from bricks.serialization.files import is_locked, live_path
 from bricks.serialization.logs import (
     Rows,
     StoredLog,
-    collector_paused,
     decode_status,
     decode_tables,
     encode_rows,

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import base64
-import gc
 import json
 import math
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import chain, repeat
 from operator import itemgetter
@@ -27,21 +25,6 @@ _PACKED_FROM = 16
 _PACKED: dict[type, str] = {float: "float", **{np.dtype(code).type: np.dtype(code).name for code in "?bBhHiIlLefd"}}
 
 Rows = Iterable[tuple[int, Mapping[Any, Any]]]
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """For making millions of containers, which the garbage collector would search again and again."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if gc.get_count()[0] > 100_000 and not gc.get_freeze_count():
-            gc.freeze()  # This pair moves them to the oldest generation without a search.
-            gc.unfreeze()
-        if enabled:
-            gc.enable()
 
 
 def encode_rows(rows: Rows, problems: dict[str, str], label: str = "log") -> list[Any]:

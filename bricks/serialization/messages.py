@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import sys
-from typing import TextIO
+from typing import Any, TextIO
 
 from bricks.launcher import process
 
@@ -14,11 +15,30 @@ def write(stream: TextIO, text: str) -> None:
     try:
         stream.write(text)
         stream.flush()
-    except BrokenPipeError:
+    except OSError as error:
+        if error.errno not in (errno.EPIPE, errno.EIO):  # The second is a terminal that has hung up.
+            raise
         with open(os.devnull, "w") as sink:
             os.dup2(sink.fileno(), stream.fileno())
     except UnicodeEncodeError:
         write(stream, text.encode("ascii", "backslashreplace").decode())
+
+
+class Forgiving:
+    """Stands for a stream that may lose its reader."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self.stream = stream
+
+    def write(self, text: str) -> int:
+        write(self.stream, text)
+        return len(text)
+
+    def flush(self) -> None:
+        write(self.stream, "")
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.stream, name)
 
 
 def notify(message: str) -> None:

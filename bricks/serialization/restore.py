@@ -12,7 +12,17 @@ from typing import Any
 import numpy as np
 
 from bricks.serialization import kinds
-from bricks.serialization.capture import AS_FIELDS, AS_TEXT, DICTS, FACTORIES, class_name, item_path, parse_dtype
+from bricks.serialization.capture import (
+    AS_FIELDS,
+    AS_TEXT,
+    DICTS,
+    FACTORIES,
+    Capture,
+    class_name,
+    item_path,
+    parse_dtype,
+)
+from bricks.serialization.starting import Start
 
 #: Where the script has built nothing.
 ABSENT: Any = object()
@@ -22,7 +32,8 @@ class Restore:
     """Undoes a ``Capture``. Lists, dictionaries, generators and objects change in place, so other references see it.
 
     ``variables`` gives the live shared variable for each name. The attributes whose paths are in ``edited`` keep
-    their present values. ``problems`` collects what had nowhere to go.
+    their present values. ``problems`` collects what had nowhere to go. An array is written in place if the run
+    wrote it so, and with ``overwrite`` always. ``start`` is that of the objects to restore.
     """
 
     def __init__(
@@ -30,7 +41,11 @@ class Restore:
         arrays: Mapping[str, np.ndarray] | None = None,
         variables: Mapping[str, Any] | None = None,
         edited: Container[str] = (),
+        *,
+        start: Start | None = None,
+        overwrite: bool = False,
     ) -> None:
+        self._start, self._overwrite = start or Start(), overwrite
         self.problems: dict[str, str] = {}
         self._arrays, self._variables, self._edited = arrays or {}, variables or {}, edited
         self._by_path: dict[str, Any] = {}
@@ -50,6 +65,25 @@ class Restore:
         if kind in AS_FIELDS:
             return AS_FIELDS[kind][0](*self._items(node["items"], path, ()))
         return _READERS[kind](self, node, path, current)
+
+    def _member(self, node: Any, path: str, current: Any) -> Any:
+        return self._unchanged(node, path, current) if path in self._edited else self.value(node, path, current)
+
+    def _unchanged(self, node: Any, path: str, current: Any) -> Any:
+        """Leaves a value to the script. Other nodes may refer to its parts."""
+        if isinstance(current, list | tuple | dict | set | np.ndarray):
+            capture = Capture()
+            capture.tree(current, path, graphs=False)
+            self._by_path |= (parts := capture.objects())
+            self._filled.update(map(id, parts.values()))
+        return current
+
+    def _reordered(self, node: Any, path: str, current: Any) -> Any:
+        before, order = self._start.sequences.get(path), self.value(node["order"], path)
+        if not isinstance(before, list) or not isinstance(current, list) or order.max(initial=-1) >= len(before):
+            return self._problem(path, "the script no longer makes the list that the run put in another order", current)
+        current[:] = map(before.__getitem__, order.tolist())
+        return current
 
     def _problem(self, path: str, reason: str, current: Any) -> Any:
         self.problems[path] = reason
@@ -111,9 +145,12 @@ class Restore:
             if key is ABSENT:
                 self._problem(f"{path}[#{i}]", "the script has not made its key", None)
                 continue
-            item = self.value(item_node, item_path(path, key, i), now[key] if key in now else _blank(factory))
+            item = self._member(item_node, item_path(path, key, i), now[key] if key in now else _blank(factory))
             if item is not ABSENT:
                 items.append((key, item))
+        if f"{path}.keys()" in self._edited:
+            saved = dict(items)
+            items = [(key, saved.get(key, item)) for key, item in now.items()]
         target.clear()
         for key, item in items:
             target[key] = item
@@ -128,8 +165,12 @@ class Restore:
             array = self._arrays[node["name"]]
         else:
             array = np.frombuffer(base64.b64decode(node["data"]), parse_dtype(node["dtype"])).reshape(node["shape"])
-        # Never written in place: the present array may be a view of the dataset.
         same = isinstance(current, np.ndarray) and (current.dtype, current.shape) == (array.dtype, array.shape)
+        # If the run put another array in its place, the present one may be a view of the dataset.
+        in_place = same and (self._overwrite or node.get("in_place")) and id(current) not in self._filled
+        if in_place and current.flags.writeable:
+            current[...] = array
+            return self._target(path, current, True, current)
         return self._target(path, current, same and current.tobytes() == array.tobytes(), np.array(array))
 
     def _objects(self, node: Any, path: str, current: Any) -> Any:
@@ -179,7 +220,7 @@ class Restore:
         in_place, self._in_place = self._in_place, True
         for name, item in node["attributes"].items():
             where, before = f"{path}.{name}", now.get(name, ABSENT)
-            value = before if where in self._edited else self.value(item, where, before)
+            value = self._member(item, where, before)
             if value is not before and value is not ABSENT:
                 _set_attribute(target, name, value)
         self._in_place = in_place
@@ -210,10 +251,12 @@ _READERS = {
     "keep": Restore._keep,
     "object": Restore._object,
     "objects": Restore._objects,
+    "reordered": Restore._reordered,
     "same": Restore._same,
     "scalar": Restore._scalar,
     "state_dict": Restore._state_dict,
     "tuple": Restore._tuple,
+    "unchanged": Restore._unchanged,
     "variable": Restore._variable,
 }
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -12,6 +13,7 @@ import numpy as np
 from bricks.core.renaming import Exclusion, Renaming, renamed
 from bricks.launcher import process
 from bricks.serialization.archive import Source, new_file, open_archive, write_archive
+from bricks.serialization.files import CheckpointError
 from bricks.serialization.foreign import read_foreign, with_floats_as, write_safetensors
 
 
@@ -26,11 +28,29 @@ def load_parameters(source: Source, *, rename: Renaming = None, exclude: Exclusi
         with open(source, "rb") as file:
             return load_parameters(file, rename=rename, exclude=exclude)
     if (arrays := read_foreign(source)) is None:
+        _require_ours(source)
         with open_archive(source) as archive:
             names = archive.manifest["parameters"]
             stored = archive.arrays(names.values())
             arrays = {path: stored[name] for path, name in names.items()}
     return renamed(arrays, rename, exclude)
+
+
+def _require_ours(file: BinaryIO) -> None:
+    """Refuses a sound file in a format of NumPy's or PyTorch's, which would otherwise be called damaged."""
+    import zipfile
+
+    if not isinstance(file.read(0), bytes):
+        return
+    file.seek(0)
+    foreign = file.read(6).startswith((b"\x93NUMPY", b"\x80", b"\x89HDF", b"GGUF"))  # The second is a pickle.
+    with suppress(Exception), zipfile.ZipFile(file) as archive:  # Opening it again reports any damage.
+        foreign = {"manifest.json", "arrays.json"}.isdisjoint(archive.namelist())
+    if foreign:
+        raise CheckpointError(
+            f"{getattr(file, 'name', 'The file')} is not a Bricks file, a safetensors file or a .tar from Blocks, "
+            "which are the formats that load_parameters reads. Convert it to safetensors."
+        )
 
 
 def save_parameters(
@@ -46,6 +66,7 @@ def save_parameters(
 
     ``parameters`` is a ``Model``, a list of shared variables, or a dictionary from paths to arrays or variables.
     ``format`` is ``"safetensors"``, the default for a name that ends so, or else ``"bricks"``, which has checksums.
+    Without it, a name that promises another format, such as .npz or .pt, is refused.
     ``dtype`` is a type for the floats, such as ``"bfloat16"``. The other options are those of ``load_parameters``.
     After ``MainLoop(distributed=True)``, only rank 0 writes to a path.
 
@@ -59,12 +80,19 @@ def save_parameters(
         raise TypeError("save_parameters takes the parameters first and the file second.")
     if hasattr(parameters, "get_persistent_dict"):
         parameters = parameters.get_persistent_dict()
+    elif hasattr(parameters, "allocate"):
+        raise TypeError(
+            "save_parameters takes a Model, not a brick: the graph decides which parameters and running statistics "
+            "count, and their paths. Pass Model(brick.apply(x))."
+        )
     elif not isinstance(parameters, Mapping):
         parameters = by_path(parameters)
     if format is None:
         name = (
             os.fspath(destination) if isinstance(destination, str | os.PathLike) else getattr(destination, "name", "")
         )
+        if (suffix := Path(str(name)).suffix.lower()) in (".npz", ".pt", ".pth", ".bin"):
+            raise ValueError(f"save_parameters does not write {suffix} files. Use .safetensors or .bricks.")
         format = "safetensors" if str(name).lower().endswith(".safetensors") else "bricks"
     if format not in ("bricks", "safetensors"):
         raise ValueError(f"format is 'safetensors' or 'bricks', not {format!r}.")

@@ -24,7 +24,6 @@ SAVED_AS = {
     "clean": (TEXT.encode(), None),
     "byte-order mark": (TEXT.encode("utf-8-sig"), None),
     "CRLF": (TEXT.replace("\n", "\r\n").encode(), None),
-    "CR": (TEXT.replace("\n", "\r").encode(), None),
     "no final newline": (TEXT[:-1].encode(), None),
     "all three": (TEXT[:-1].replace("\n", "\r\n").encode("utf-8-sig"), "utf8"),
     "cp1252": (TEXT.encode("cp1252"), "cp1252"),
@@ -184,3 +183,9 @@ def test_faults_in_an_hdf5_file_are_named(hdf5, tmp_path):
             H5PYDataset(written(tmp_path / "other", content), ("train",))
     with pytest.importorskip("h5py").File(tmp_path / "bare", "w") as file, pytest.raises(ValueError, match="no table"):
         H5PYDataset(file, ("train",))
+
+
+def test_a_lone_cr_does_not_end_a_line_and_a_file_of_only_those_is_an_error(tmp_path):
+    assert lines([written(tmp_path / "a.txt", b"the\rcat\r\ncat\n")], WORDS) == [[0, 3, 5, 1], [0, 5, 1]]
+    with pytest.raises(ValueError, match="line 1: the file has CR but no LF"):
+        lines([written(tmp_path / "b.txt", b"the\rcat\r")], WORDS)

@@ -130,3 +130,15 @@ def test_a_dead_worker_ends_the_run_with_an_error_and_the_run_resumes(tmp_path):
     assert "A worker of MultiProcessing was killed by signal 9" in failed.stderr
     assert run(tmp_path, RESUME).returncode == 0
     assert seen(tmp_path) == [[[number % 12]] for number in range(24)]
+
+
+def test_the_workers_of_a_data_loader_outlive_a_signal_to_the_group(tmp_path):
+    pytest.importorskip("torch")
+    stream = """
+        from torch.utils.data import DataLoader
+        stream = IterableStream(DataLoader(range(12), num_workers=2), sources=["x"])
+        process = Recorder.process_batch
+        Recorder.process_batch = lambda self, batch: process(self, batch) or time.sleep(0.1)
+    """
+    stopped = run(project(tmp_path, stream), TRAIN, STOP=3, SIGNAL="SIGUSR1")
+    assert stopped.returncode == 128 + signal.SIGUSR1 and "Saved to" in stopped.stderr, stopped.stderr

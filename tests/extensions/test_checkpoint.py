@@ -16,7 +16,7 @@ from bricks.data import (
     Transformer,
 )
 from bricks.extensions import Checkpoint, CompositeExtension, FinishAfter, SimpleExtension, TrainingExtension
-from bricks.serialization import CheckpointError, load_log
+from bricks.serialization import CheckpointError, launch, load_log
 from tests.loop.toys import Averager, Call, Witness, loop_of, ran, records, stream
 
 
@@ -340,8 +340,10 @@ def test_the_best_file_still_holds_the_best_after_resuming(path):
 
 
 def test_a_requeued_slurm_job_resumes_by_default(path, monkeypatch):
+    monkeypatch.setattr(launch, "_scripts", [launch.Script()])
     ran(FinishAfter(after_n_batches=1), Checkpoint(path))
     monkeypatch.setenv("SLURM_RESTART_COUNT", "1")
+    monkeypatch.setattr(launch, "_scripts", [launch.Script()])  # As in a new process.
     assert ran(FinishAfter(after_n_batches=2), Checkpoint(path)).status["resumed_from"] == str(path)
 
 

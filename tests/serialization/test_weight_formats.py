@@ -12,7 +12,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from bricks import Model, tensor as T
-from bricks.nn import MLP, Tanh
+from bricks.nn import MLP, Linear, Tanh
 from bricks.serialization import CheckpointError, DamagedCheckpointError, load_parameters, save_parameters
 
 
@@ -130,3 +130,22 @@ def test_damaged_and_oversized_files_are_refused():
     quantized = safetensors_bytes({"w": {"dtype": "F8_E4M3", "shape": [2], "data_offsets": [0, 2]}}, bytes(2))
     with pytest.raises(CheckpointError, match="w is of type F8_E4M3"):
         load_parameters(io.BytesIO(quantized))
+
+
+@pytest.mark.parametrize("suffix", [".npz", ".pt", ".pth", ".bin"])
+def test_a_name_that_promises_another_format_is_refused(suffix, tmp_path):
+    with pytest.raises(ValueError, match=f"does not write {suffix}"):
+        save_parameters({"w": np.ones(1)}, tmp_path / f"w{suffix}")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_brick_is_refused_with_what_to_pass(tmp_path):
+    with pytest.raises(TypeError, match=r"Pass Model\("):
+        save_parameters(Linear(2, 2), tmp_path / "w.bricks")
+
+
+@pytest.mark.parametrize(("save", "name"), [(np.save, "w.npy"), (np.savez, "w.npz")])
+def test_a_sound_file_in_another_format_is_not_called_damaged(save, name, tmp_path):
+    save(tmp_path / name, np.ones(1))
+    with pytest.raises(CheckpointError, match="formats that load_parameters reads"):
+        load_parameters(tmp_path / name)
