@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 from bricks.compile import synchronize
 from bricks.config import config
 from bricks.data import as_stream, resumable
-from bricks.loop.events import CALLBACKS, PendingEvent, by_key
+from bricks.loop.dispatcher import Dispatcher, follows_run
+from bricks.loop.events import PendingEvent
 from bricks.loop.interrupts import AFTER_BATCH, Interrupts, Postponed
 from bricks.loop.limits import FINISH, at_limit, reopen
 from bricks.loop.lockstep import AgreedInterrupts, Lockstep, Turns, is_idle
@@ -28,10 +29,9 @@ if TYPE_CHECKING:
     from bricks.extensions import TrainingExtension
 
 _REPEATED = ("before_epoch", "before_batch", "after_batch", "after_epoch")
-Handlers = list[tuple["TrainingExtension", Callable[..., None]]]
 
 
-class MainLoop:
+class MainLoop(Dispatcher):
     """Trains until an extension such as ``FinishAfter`` says to stop, or a signal does.
 
     ``algorithm`` has ``initialize()`` and ``process_batch(batch)``. ``data_stream`` is a stream, or any iterable of
@@ -60,6 +60,7 @@ class MainLoop:
             raise TypeError("model takes a Model and log a TrainingLog. Pass extensions by keyword: extensions=[...].")
         if distributed and not hasattr(algorithm, "distribute"):
             raise TypeError(f"{type(algorithm).__name__} cannot be distributed. Use GradientDescent, or one process.")
+        super().__init__()
         self.team = team = whole_team() if distributed else None
         self.rank, self.ranks = (team.rank, team.size) if team else (0, 1)
         self._lockstep = Lockstep(self, team) if team else None
@@ -78,13 +79,6 @@ class MainLoop:
         self._state: RunState | None = None
         self._started: list[TrainingExtension] = []
         self._initialized: Any = None
-        self._bound: list[TrainingExtension] | None = None
-        # The extensions with their dispatch, where a composite's members take its place.
-        self._parts: Handlers = []
-        self._handlers: dict[str, tuple[Handlers, Handlers]] = {}
-        self._pending: PendingEvent | None = None
-        # What waits for the current event to be handled, or None between events.
-        self._deferred: list[Callable[[], None]] | None = None
         self._unprocessed: Any = None
 
     @property
@@ -325,7 +319,7 @@ class MainLoop:
         self.interrupted = bool(self._interrupts.level)
         row = self.log.current_row
         if self.interrupted:
-            for extension in sorted(self._saves.savers().values(), key=_follows_run):
+            for extension in sorted(self._saves.savers().values(), key=follows_run):
                 extension.save_on_interrupt()
             row.update({name: True for name, received in self._interrupts.flags().items() if received})
             self._emit("on_interrupt")
@@ -352,7 +346,7 @@ class MainLoop:
                 error.add_note(f"While handling this, on_error of {extension.name} raised {other!r}.")
         # The signal may have ended something that the run relies on, before the run had been saved.
         if self._interrupts.level and not self.interrupted and self.ranks == 1 and self.profile.elapsed:
-            for extension in filter(_follows_run, self._saves.savers().values()):
+            for extension in filter(follows_run, self._saves.savers().values()):
                 try:
                     extension.do("on_error", error)
                     error.add_note(f"The state at this error is in {self.log.current_row['saved_to'][-1]}.")
@@ -362,63 +356,6 @@ class MainLoop:
     def refresh_extensions(self) -> None:
         """Ask the extensions again, before the next event, which callbacks they handle."""
         self._bound = None
-
-    def _bind(self) -> None:
-        for position, extension in enumerate(self.extensions):
-            if isinstance(extension, type) or not hasattr(extension, "handles"):
-                raise TypeError(f"extensions[{position}] is {extension!r}, not an instance of TrainingExtension.")
-            extension.main_loop = self
-        parts = [part for e in self.extensions for part in ([(e, e.dispatch)] if e.runs_last else e.parts())]
-        self._parts = [
-            (extension, self.profile.timed(key, dispatch) if config.profile else dispatch)
-            for key, (extension, dispatch) in zip(by_key(extension for extension, _ in parts), parts, strict=True)
-        ]
-        for callback in CALLBACKS:
-            active = [part for part in self._parts if self._handles(part[0], callback)]
-            last = sorted((pair for pair in active if pair[0].runs_last), key=lambda pair: _follows_run(pair[0]))
-            self._handlers[callback] = [pair for pair in active if not pair[0].runs_last], last
-        self._bound = list(self.extensions)
-
-    def _handles(self, extension: TrainingExtension, callback: str) -> bool:
-        if self.rank and extension.first_rank_only:
-            return False
-        if callback == "on_error" and self.ranks > 1 and any(member.collective for member in extension.members()):
-            return False  # The other ranks know nothing of the error, and would not join in.
-        return extension.handles(callback)
-
-    def _parts_by_key(self) -> dict[str, TrainingExtension]:
-        return by_key(extension for extension, _ in self._parts)
-
-    def _emit(self, callback: str, *args: Any, only: list[TrainingExtension] | None = None) -> None:
-        if self.extensions != self._bound:
-            self._bind()
-        first, last = self._handlers[callback]
-        if self._lockstep is not None and args and is_idle(args[0]):
-            only = [e for e, _ in first + last if e.runs_when_idle() and (only is None or e in only)]
-        if only is not None:
-            first, last = ([pair for pair in group if pair[0] in only] for group in (first, last))
-        if first:
-            self._deferred = []
-            try:
-                for extension, dispatch in first:  # noqa: B007 (the handler below needs it)
-                    dispatch(callback, *args)
-            except Postponed:
-                order = [pair[0] for pair in first + last]
-                waiting = order[order.index(extension) :]
-                keys = [key for key, other in self._parts_by_key().items() if other in waiting]
-                self._pending = PendingEvent(callback, args, keys)
-                self._run_deferred()
-                raise
-            if self._deferred:
-                self._run_deferred()
-            self._deferred = None
-        for _, dispatch in last:
-            dispatch(callback, *args)
-
-    def _run_deferred(self) -> None:
-        deferred, self._deferred = self._deferred, None
-        for action in deferred or ():
-            action()
 
     def after_event(self, action: Callable[[], None]) -> None:
         """Call ``action`` once the other extensions have handled the current event: now, if they have."""
@@ -456,8 +393,3 @@ class MainLoop:
         if pending is None and self._unprocessed is not None:
             pending = PendingEvent("before_batch", (self._unprocessed,), [])
         return self._saves.save(self._state, extension, path, parameters, pending)
-
-
-def _follows_run(extension: Any) -> bool:
-    """Such a checkpoint is written last. If it knew of a best model that a kill had kept off the disk, that is lost."""
-    return hasattr(extension, "save_target") and extension.save_target.latest and not extension.save_target.weights_only
