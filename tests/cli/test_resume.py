@@ -17,7 +17,8 @@ from bricks.serialization import CheckpointError, load_log, save_parameters
 from tests.loop.toys import ran, records
 
 # Without cached bytecode, each of the many processes would spend a second compiling Python.
-ENVIRONMENT = os.environ | {"PYTHONPATH": str(Path(bricks.__file__).parents[1]), "PYTHONDONTWRITEBYTECODE": ""}
+PATHS = [str(Path(bricks.__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
+ENVIRONMENT = os.environ | {"PYTHONPATH": os.pathsep.join(PATHS), "PYTHONDONTWRITEBYTECODE": ""}
 HEADER = """
 import argparse, os, signal, sys, time
 import numpy as np
