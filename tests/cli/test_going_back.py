@@ -1,6 +1,7 @@
 """Older saves, copies and requeued jobs: each run keeps its own files."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -22,7 +23,9 @@ def start(monkeypatch):
         request = file and launch.Request(file, launch.read_with_fallback(file, launch.run_manifest)[0], False, command)
         monkeypatch.setattr(launch, "_scripts", [launch.Script(request)])
 
-    command = launch.current_script().command
+    # A worker of pytest-xdist has no script of its own.
+    command = launch.Command(Path(__file__), None, (), Path.cwd(), "0" * 64)
+    monkeypatch.setattr(launch, "_this_command", lambda: command)
     return start
 
 
