@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import functools
 import inspect
+import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -30,6 +31,10 @@ from .scalers import find_scalers, scaled
 def _varies(value: Variable) -> bool:
     """Whether a batch or a random number enters."""
     return any(is_input(x) or has_roles(x, [RANDOM_STATE]) for x in reachable_leaves([value]))
+
+
+def _is_per_rank(variable: Variable) -> bool:
+    return getattr(variable.tag, "per_rank", False)
 
 
 def _check_keywords(given: Iterable[str]) -> None:
@@ -85,6 +90,7 @@ class GradientDescent(Descent):
         "_moves",
         "_flush",
         "_objective",
+        "_skipped",
         "_team",
     )
     _team: Any = None
@@ -180,17 +186,28 @@ class GradientDescent(Descent):
         """What takes the place of the variables through which a batch reaches the step rule."""
         if accumulation := self._accumulation:
             return {
-                accumulation.sums[store]: store + message.total(value.astype(store.dtype), store)
+                accumulation.sums[store]: store + message.total(value.astype(store.dtype), store).astype(store.dtype)
                 for store, value in accumulation.addends.items()
             }
         means: Steps = {}
-        for gradients, count in self._objective.gradient_terms():
+        terms = [({p: as_total(g, n) for p, g in own.items()}, n) for own, n in self._objective.gradient_terms()]
+        finite = all_finite(x for totals, _ in terms for x in totals.values())
+
+        def summed(value: Variable, like: SharedVariable | None = None) -> Variable:
+            return message.total(T.switch(finite, value, 0) if self._tolerant else value, like)
+
+        for totals, count in terms:
             weight: Variable = T.constant(1.0, dtype="float64")
             if count is not SUMMED:
-                weight = message.total(T.constant(1) if count is None else count)
-            for parameter, gradient in gradients.items():
-                add_mean(means, parameter, message.total(as_total(gradient, count), parameter), weight)
-        return {gradient: means.get(p, p.zeros_like()) for p, gradient in self.gradients.items()}
+                weight = summed(T.constant(1) if count is None else count)
+            for parameter, total in totals.items():
+                add_mean(means, parameter, summed(total, parameter), weight)
+        combined: dict[Variable, Variable] = {}
+        if self._tolerant:  # A step with no good batch is for the step rule to deal with.
+            good = summed(T.constant(1))
+            means = {p: T.switch(good > 0, mean, math.nan) for p, mean in means.items()}
+            combined[self._skipped] = 1 - good / message.total(T.constant(1))
+        return combined | {gradient: means.get(p, p.zeros_like()) for p, gradient in self.gradients.items()}
 
     def _entries(self) -> list[Variable]:
         accumulation = self._accumulation
@@ -206,9 +223,21 @@ class GradientDescent(Descent):
         from_batch = set(reachable_leaves(self._entries()))
         read = [x for x in reachable_leaves(self._moves.values()) if x not in from_batch]
         drawn = [x for x in read if isinstance(x, SharedVariable) and x.default_update is not None]
-        # One that the cost reads and that no batch enters, such as a temperature, moves on a rank with no batch too.
-        clocks = [x for x, value in self.updates if x in from_batch and x not in self._moves and not _varies(value)]
-        return [*self._moves, *(self._accumulation.sums if self._accumulation else ()), self._seen, *drawn, *clocks]
+        common = [*self._moves, *(self._accumulation.sums if self._accumulation else ()), self._seen, *drawn]
+        # One that no batch enters, such as a temperature or an average, moves on a rank with no batch too.
+        known = set(common)
+        clocks = {x: value for x, value in self.updates if x not in known}
+        own = {x for x, value in clocks.items() if _is_per_rank(x) or _varies(value)}
+        while own:  # What is computed from a rank's own variables is its own too.
+            clocks = {x: value for x, value in clocks.items() if x not in own}
+            own = {x for x, value in clocks.items() if not own.isdisjoint(reachable_leaves([value]))}
+        return [*common, *clocks]
+
+    def fixed_variables(self) -> list[SharedVariable]:
+        """The variables that the cost reads and the step leaves alone, but for those with ``tag.per_rank``."""
+        read, updated = reachable_leaves([*self._entries(), *as_variables(self.cost)]), dict(self.updates)
+        fixed = [x for x in read if isinstance(x, SharedVariable) and x.default_update is None and x not in updated]
+        return [x for x in fixed if not _is_per_rank(x)]
 
     def sit_out(self) -> None:
         """Take a distributed step for which this rank has no batch."""
@@ -242,8 +271,12 @@ class GradientDescent(Descent):
     @functools.cached_property
     def not_finite(self) -> Variable:
         """1 if a gradient is NaN or infinite, and else 0. Monitored, it is the share of batches that were skipped."""
+        return per_batch(self._skipped).copy("not_finite")
+
+    @functools.cached_property
+    def _skipped(self) -> Variable:
         finite = self._accumulation.finite if self._accumulation else all_finite(self.gradients.values())
-        return per_batch((~finite).astype("float64")).copy("not_finite")
+        return (~finite).astype("float64")
 
     @functools.cached_property
     def channels(self) -> list[Variable]:

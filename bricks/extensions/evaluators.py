@@ -17,9 +17,9 @@ from bricks.algorithms.feeding import Feed
 from bricks.algorithms.state import state_by_key
 from bricks.compile import function
 from bricks.data import as_stream
-from bricks.data.iterators import skip
 from bricks.extensions.aggregation import Folds, MonitoredQuantity, aggregator_for
 from bricks.graph import ComputationGraph, Variable, shared
+from bricks.loop.lockstep import Marked, require_same_stream
 
 
 class Channels:
@@ -43,7 +43,7 @@ class Channels:
             quantity.name, batches = name, self._batches[name]
             updates = self._updates[name] = [(batches, batches + 1), *quantity.accumulation_updates]
             for key, target in state_by_key(target for target, _ in updates).items():
-                target.name = f"{record_name(name)}:{key}"
+                target.name, target.tag.per_rank = f"{record_name(name)}:{key}", True
         self.updates = [pair for updates in self._updates.values() for pair in updates]
         self.requires = _requirements(self._streamed)
         #: In a distributed run, the number of the current step. Values then wait in ``_kept`` for those of other ranks.
@@ -208,32 +208,34 @@ class DatasetEvaluator:
             main_loop.apart(partial(self._run, epoch))
         else:
             shares = main_loop.apart(partial(self._run_share, epoch, main_loop.rank, main_loop.ranks))
-            batches = sum(count for count, _ in shares)
-            channels.merge([share for _, share in shares], last=(batches - 1) % main_loop.ranks)
+            lengths, marks, gathered = zip(*shares, strict=True)
+            require_same_stream("The stream to evaluate on", lengths, marks)
+            channels.merge(gathered, last=(lengths[0] - 1) % main_loop.ranks)
         if not (results := channels.read()) and channels.names:
             raise ValueError(f"The stream has no batches to evaluate {channels.names} on. Check that it is not empty.")
         channels.release()
         return results
 
-    def _run(self, batches: Iterable[Any]) -> int:
-        (feed, step), count = self._step, 0
+    def _run(self, batches: Iterable[Any]) -> None:
+        feed, step = self._step
         self.channels.reset()
         for batch in batches:
             feed.check(batch)
             if values := step(*feed.select(batch)):
                 self.channels.aggregate(*values)
-            count += 1
-        return count
 
-    def _run_share(self, epoch: Iterator[Any], rank: int, ranks: int) -> tuple[int, dict[str, Any]]:
+    def _run_share(self, epoch: Iterator[Any], rank: int, ranks: int) -> tuple[int, int, dict[str, Any]]:
+        marked = Marked(epoch)
+
         def own_batches() -> Iterator[Any]:
-            skip(epoch, rank)
-            for batch in epoch:
+            marked.skip(rank)
+            for batch in marked:
                 yield batch
-                skip(epoch, ranks - 1)
+                marked.skip(ranks - 1)
 
         self.channels.clock = itertools.count().__next__
         try:
-            return self._run(own_batches()), self.channels.share()
+            self._run(own_batches())
+            return marked.position, marked.mark, self.channels.share()
         finally:
             self.channels.clock = None

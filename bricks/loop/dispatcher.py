@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from bricks.config import config
 from bricks.loop.events import CALLBACKS, PendingEvent, by_key
 from bricks.loop.interrupts import Postponed
-from bricks.loop.lockstep import Lockstep, is_idle
+from bricks.loop.lockstep import Lockstep, is_collective, is_idle
 from bricks.loop.profile import Profile
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ class Dispatcher:
     def _handles(self, extension: TrainingExtension, callback: str) -> bool:
         if self.rank and extension.first_rank_only:
             return False
-        if callback == "on_error" and self.ranks > 1 and any(member.collective for member in extension.members()):
+        if callback == "on_error" and self.ranks > 1 and is_collective(extension):
             return False  # The other ranks know nothing of the error, and would not join in.
         return extension.handles(callback)
 
@@ -65,8 +65,14 @@ class Dispatcher:
         if self.extensions != self._bound:
             self._bind()
         first, last = self._handlers[callback]
-        if self._lockstep is not None and args and is_idle(args[0]):
-            only = [e for e, _ in first + last if e.runs_when_idle() and (only is None or e in only)]
+        if (lockstep := self._lockstep) is not None and args:
+            if is_idle(args[0]):
+                only = [e for e, _ in first + last if e.runs_when_idle() and (only is None or e in only)]
+            if lockstep.uneven():
+                first, last = (
+                    [(e, lockstep.aligning(call) if is_collective(e) else call) for e, call in group]
+                    for group in (first, last)
+                )
         if only is not None:
             first, last = ([pair for pair in group if pair[0] in only] for group in (first, last))
         if first:

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import zlib
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from operator import length_hint
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from bricks.data.iterators import skip
+from bricks.data.iterators import EpochIterator, jumps, skip, take
 from bricks.graph import PERSISTENT, RANDOM_STATE, has_roles
-from bricks.loop.events import by_key
+from bricks.loop.events import CALLBACKS, by_key
 from bricks.loop.interrupts import Interrupts, Postponed
 from bricks.loop.limits import FINISH
 from bricks.loop.team import RanksDifferError, Team
-from bricks.serialization.fingerprints import data_differences, graph_differences
+from bricks.serialization.fingerprints import data_differences, graph_differences, sample_digest
 
 if TYPE_CHECKING:
     from bricks.loop.main_loop import MainLoop
@@ -32,6 +33,38 @@ def is_idle(batch: Any) -> bool:
     return isinstance(batch, dict) and batch.keys() == NO_BATCH.keys()
 
 
+class Marked(EpochIterator):
+    """An epoch with a ``mark`` of its first batch, for ranks to compare. One that jumps loads nothing for it."""
+
+    def __init__(self, epoch: Iterator[Any]) -> None:
+        self.epoch, self.position = epoch, 0
+        self._first = [] if jumps(epoch) else take(epoch, 1)
+        self.mark = zlib.crc32(sample_digest(self._first).encode())
+
+    def __next__(self) -> Any:
+        batch = self._first.pop() if self._first else next(self.epoch)
+        self.position += 1
+        return batch
+
+    def skip(self, count: int) -> int:
+        held = len(self._first[:count])
+        del self._first[:count]
+        found = held + skip(self.epoch, count - held)
+        self.position += found
+        return found
+
+
+def require_same_stream(what: str, lengths: Sequence[int], marks: Sequence[int]) -> None:
+    advice = "Give every rank the same, whole stream: the loop shares it out."
+    if min(lengths) != max(lengths):
+        raise RanksDifferError(f"{what} ends sooner on some ranks than on others. {advice}")
+    if min(marks) != max(marks):
+        raise RanksDifferError(
+            f"{what} starts this epoch with another batch on some ranks than on others. {advice} If it shuffles or "
+            "draws noise, give it a generator that nothing else uses, with the same seed on every rank."
+        )
+
+
 class Turns(Iterator[Any]):
     """One rank's batches of an epoch. Between two of them, the epoch is at the same place on every rank."""
 
@@ -41,14 +74,15 @@ class Turns(Iterator[Any]):
 
     def __next__(self) -> Any:
         team, batch = self.team, NO_BATCH
-        found = skip(self.epoch, team.rank)
-        if found == team.rank and (batch := next(self.epoch, NO_BATCH)) is not NO_BATCH:
-            found += 1 + skip(self.epoch, team.size - team.rank - 1)
-        if team.highest(found, -found) != [found, -found]:
-            raise RanksDifferError(
-                "The data stream ends sooner on some ranks than on others. Give every rank the same, whole stream: "
-                "the loop shares it out."
-            )
+        epoch, mark = self.epoch, 0
+        if not self.status.get("received_first_batch"):
+            epoch = Marked(epoch)
+            mark = epoch.mark
+        found = skip(epoch, team.rank)
+        if found == team.rank and (batch := next(epoch, NO_BATCH)) is not NO_BATCH:
+            found += 1 + skip(epoch, team.size - team.rank - 1)
+        most, least, highest, lowest = team.highest(found, -found, mark, -mark)
+        require_same_stream("The data stream", [most, -least], [highest, -lowest])
         if not found:
             raise StopIteration
         self.status[AT_WORK] = found
@@ -125,10 +159,14 @@ class Lockstep:
     def require_alike(self, state: RunState) -> None:
         """Raise on all ranks unless they have the same variables, graph, data and collective extensions."""
         members = by_key(member for extension in self.loop.extensions for member in extension.members())
+        lone = [e.name for e, _ in self.loop._parts if e.first_rank_only and is_collective(e)]
+        for names in filter(None, self.team.gather(lone)):
+            raise RanksDifferError(f"{names[0]} is collective, so all ranks must run it. Remove its first_rank_only.")
         resumption = self.loop.resumption
         saved = resumption and resumption.run.manifest
         own = state.description() | {
             "extensions": [key for key, member in members.items() if member.collective],
+            "triggers": {key: _triggers(member) for key, member in members.items() if member.collective},
             "message": getattr(self.loop.algorithm, "message_bytes", None),
             "checkpoint": saved and f"iteration {saved['iterations_done']} of run {saved['run']}",
         }
@@ -143,7 +181,7 @@ class Lockstep:
     def _common(self) -> dict[str, Any]:
         """The variables that are the same on every rank."""
         assert self.loop._state is not None
-        common = set(self.loop.algorithm.common_variables())
+        common = {*self.loop.algorithm.common_variables(), *self.loop.algorithm.fixed_variables()}
         return {
             name: x for name, x in self.loop._state.variables().items() if x in common or has_roles(x, [PERSISTENT])
         }
@@ -171,8 +209,33 @@ class Lockstep:
         if interrupts.agree(bool(log.get(log.status["iterations_done"], {}).get(FINISH))):
             log.current_row[FINISH] = True
 
+    def uneven(self) -> bool:
+        """Whether some rank has no batch in the current step."""
+        status = self.loop.status
+        under_way = status["epoch_started"] and status.get("received_first_batch", False)
+        return under_way and status.get(AT_WORK, self.team.size) < self.team.size
+
+    def aligning(self, dispatch: Callable[..., None]) -> Callable[..., None]:
+        """A collective extension's ``dispatch`` for an uneven step, in which idle ranks may have missed changes."""
+
+        def call(*arguments: Any) -> None:
+            self.align()
+            dispatch(*arguments)
+
+        return call
+
+    def before_step(self) -> None:
+        if self.uneven():
+            self.require_identical()  # Aligning would hide a difference that is older than this step.
+
+    def before_save(self) -> None:
+        if self.uneven():
+            self.align()
+        else:
+            self.require_identical()
+
     def after_step(self) -> None:
-        if self.loop.status.get(AT_WORK, self.team.size) < self.team.size:
+        if self.uneven():
             self.align()  # The extensions that idle ranks skipped may have changed parameters.
         self.agree()
 
@@ -180,8 +243,18 @@ class Lockstep:
         if names := self.team.differing(self._common()):
             raise RanksDifferError(
                 f"These no longer have one value on all ranks: {', '.join(names)}. An extension that changes them "
-                "must do the same on every rank. The last checkpoint stays as it is."
+                "must do the same on every rank. Set tag.per_rank = True on a variable that the step only reads and "
+                "that is meant to differ. The last checkpoint stays as it is."
             )
+
+
+def is_collective(extension: Any) -> bool:
+    return any(member.collective for member in extension.members())
+
+
+def _triggers(extension: Any) -> dict[str, int]:
+    conditions = getattr(extension, "_conditions", {})
+    return {event: len(conditions.get(event, ())) for event in CALLBACKS if extension.handles(event)}
 
 
 def _differences(first: dict[str, Any], own: dict[str, Any]) -> list[str]:
@@ -197,6 +270,7 @@ def _differences(first: dict[str, Any], own: dict[str, Any]) -> list[str]:
             found += data_differences(path.removeprefix("extensions/"), first["data"][path], own["data"][path])
     labels = {
         "extensions": "its collective extensions are",
+        "triggers": "the triggers of its collective extensions, counted by event, are",
         "message": "the bytes that it sends in a step are",
         "checkpoint": "the checkpoint that it finds is",
     }

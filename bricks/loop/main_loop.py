@@ -16,13 +16,13 @@ from bricks.loop.dispatcher import Dispatcher, follows_run
 from bricks.loop.events import PendingEvent
 from bricks.loop.interrupts import AFTER_BATCH, Interrupts, Postponed
 from bricks.loop.limits import FINISH, at_limit, reopen
-from bricks.loop.lockstep import AgreedInterrupts, Lockstep, Turns, is_idle
+from bricks.loop.lockstep import AgreedInterrupts, Lockstep, Turns, is_collective, is_idle
 from bricks.loop.log import TrainingLog
 from bricks.loop.profile import Profile
 from bricks.loop.resumption import Resumption
 from bricks.loop.run_state import RunState
 from bricks.loop.saves import Saves
-from bricks.loop.team import whole_team
+from bricks.loop.team import RanksDifferError, whole_team
 from bricks.serialization.messages import notify
 
 if TYPE_CHECKING:
@@ -262,6 +262,8 @@ class MainLoop(Dispatcher):
             if batch is self:
                 return True
             status["received_first_batch"] = True
+            if self._lockstep is not None:
+                self._lockstep.before_step()
             self._unprocessed = batch
             self._emit("before_batch", batch)
             self._process(batch)
@@ -326,9 +328,19 @@ class MainLoop(Dispatcher):
         row["training_finished"] = True
         first, last = self._handlers["after_training"]
         self._deferred = []
+        errors: list[BaseException] = []
         try:
-            for _, dispatch in first:
-                dispatch("after_training")
+            for extension, dispatch in first:
+                try:
+                    dispatch("after_training")
+                except BaseException as error:
+                    if self.team is None or self.ranks == 1:
+                        raise
+                    if is_collective(extension) and not isinstance(error, RanksDifferError):
+                        self.team.abort(error)  # The others may be waiting inside it.
+                    errors.append(error)  # The others go on to the next extension, and so must this rank.
+            if errors:
+                raise errors[0]
         finally:  # The final save does not depend on a last plot or evaluation going well.
             self._run_deferred()
             for _, dispatch in last:
@@ -389,6 +401,8 @@ class MainLoop(Dispatcher):
         if self._state is None or not self.status["training_started"]:
             raise ValueError("There is no run to save yet. Call run(), or use save_parameters for the weights alone.")
         synchronize()  # The counters must not include a queued step that fails.
+        if self._lockstep is not None:
+            self._lockstep.before_save()
         pending = self._pending
         if pending is None and self._unprocessed is not None:
             pending = PendingEvent("before_batch", (self._unprocessed,), [])

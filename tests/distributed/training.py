@@ -226,7 +226,7 @@ def refusals():
     return {
         "model": refusal(build(width=5 + RANK)),
         "data": refusal(build(data=stream(seed=RANK))),
-        "length": refusal(build(data=(batch for batch in [*stream().get_epoch_iterator(as_dict=True)][RANK:]))),
+        "length": refusal(build(data=(batch for batch in [*stream().get_epoch_iterator(as_dict=True)][: 7 - RANK]))),
         "extensions": refusal(build(more=[Checkpoint("refused.bricks")][RANK:])),
         "parameters": refusal(build(data=stream(24), more=[At(1, meddle)])),
     }
