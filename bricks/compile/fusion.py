@@ -232,9 +232,8 @@ class _Group:
 
 def _needs_own_kernel(stage: Stage) -> bool:
     """Rows that accumulate into the same place cannot be shared out, and should not hold other stages back."""
-    if stage.mode is not Mode.ACCUMULATE:
-        return False
-    return isinstance(stage.value, Product) or (stage.kept == 0 and bool(stage.domain))
+    folds_product = stage.mode is Mode.ACCUMULATE and isinstance(stage.value, Product)
+    return folds_product or (stage.collides and bool(stage.domain))
 
 
 def _gap(first: Stage, second: Stage, rank: int) -> int | None:

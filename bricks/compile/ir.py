@@ -258,6 +258,11 @@ class Stage(Step):
     def accumulates(self) -> bool:
         return self.mode in (Mode.SUM, Mode.ACCUMULATE)
 
+    @property
+    def collides(self) -> bool:
+        """Whether any two rows may accumulate into one place."""
+        return self.mode is Mode.ACCUMULATE and self.kept == 0
+
     @cached_property
     def kept(self) -> int:
         """How many leading axes each lead to different elements of the target, so that tasks can share them out."""

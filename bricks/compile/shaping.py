@@ -96,7 +96,7 @@ def _share_out(kernel: Kernel) -> None:
     """Tasks never write the same element: they take separate rows or columns, or else sum into private copies."""
     gathering = [stage for stage in kernel.stages if stage.accumulates and stage.target]
     by_columns = product(kernel.rows) == 1 and len(kernel.phases) == 1 and kernel.phases[0].extent is not None
-    conflicts = [stage for stage in gathering if stage.mode is Mode.ACCUMULATE and stage.kept == 0]
+    conflicts = [stage for stage in gathering if stage.collides]
     if conflicts:
         kernel.grain = None if all(map(kernel.separates_columns, conflicts)) else product(kernel.rows)
         return

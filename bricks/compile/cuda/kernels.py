@@ -43,7 +43,7 @@ class TeamKernel(KernelPrinter):
     def __init__(self, kernel: Kernel, guards_updates: bool) -> None:
         super().__init__(kernel)
         self.rows, self.sharing = product(kernel.rows), _sharing(kernel)
-        self.colliding = [stage for stage in kernel.stages if stage.mode is Mode.ACCUMULATE and stage.kept == 0]
+        self.colliding = [stage for stage in kernel.stages if stage.collides]
         self.names[TASK] = "team.number" if self.rows == 1 else "team.task"
         if guards_updates and any(stage.overwrites for stage in kernel.stages):
             self.write(f"if ({self.name(FRAME)}->failed) return;")
